@@ -1,0 +1,1 @@
+"""Messages, chunks, acknowledgements, time, and what a component is."""

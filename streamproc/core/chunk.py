@@ -1,0 +1,151 @@
+"""Transport: the batches that were ready at one moment, with one acknowledgement."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, chain, groupby, pairwise, repeat
+from typing import Any
+
+from streamproc.core import json
+from streamproc.core.ack import Ack, JoinedAck
+from streamproc.core.message import NO_META, Batch, Message
+from streamproc.core.values import Meta, Value
+
+
+class Chunk:
+    """Messages on their way. No config can tell where one chunk ends and the next begins.
+
+    Whoever is given a chunk owes it exactly one of: passing it on, turning it into another with a `with_`
+    method, or `done()`. A `part` is a further chunk with the same debt.
+    """
+
+    __slots__ = ("_items", "_shared_meta", "ack", "origins", "sizes")
+
+    def __init__(
+        self,
+        messages: Sequence[Message],
+        ack: Ack | None = None,
+        sizes: Sequence[int] | None = None,
+        origins: Sequence[int] | None = None,
+    ) -> None:
+        self._items: Sequence[Any] = messages
+        self._shared_meta: Meta | None = None
+        self.ack = ack or Ack()
+        self.sizes = sizes if sizes is not None and len(sizes) < len(messages) else None
+        """The size of each batch, or None when every message is a batch of its own."""
+        self.origins = range(len(messages)) if origins is None else origins
+        """For each message, its position in `ack`."""
+
+    @staticmethod
+    def of_batches(batches: Iterable[Batch], ack: Ack | None = None) -> "Chunk":
+        filled = [batch for batch in batches if batch]
+        return Chunk(list(chain.from_iterable(filled)), ack, [len(batch) for batch in filled])
+
+    @staticmethod
+    def of_bodies(bodies: Sequence[Value], meta: Meta = NO_META, ack: Ack | None = None) -> "Chunk":
+        """Batches of one that differ only in their body: bytes, or a parsed value that is not text.
+
+        No `Message` is built for them until something asks for one.
+        """
+        chunk = Chunk(bodies, ack)
+        chunk._shared_meta = meta
+        return chunk
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    @property
+    def messages(self) -> Sequence[Message]:
+        if self._shared_meta is not None:
+            self._items = list(map(Message.of, self._items, repeat(self._shared_meta)))
+            self._shared_meta = None
+        return self._items
+
+    @property
+    def bodies(self) -> Sequence[Value] | None:
+        """What `of_bodies` was given, for as long as nothing has asked for messages."""
+        return None if self._shared_meta is None else self._items
+
+    def spans(self) -> Iterator[range]:
+        """The indexes of each batch."""
+        edges = range(len(self) + 1) if self.sizes is None else accumulate(self.sizes, initial=0)
+        return (range(start, end) for start, end in pairwise(edges))
+
+    def batches(self) -> Iterator[Batch]:
+        messages = self.messages
+        return (messages[span.start : span.stop] for span in self.spans())
+
+    def in_batches(self) -> Iterator[tuple[Message, Batch, int]]:
+        """Each message with its batch and its index there: the arguments of a Bloblang expression."""
+        return ((message, batch, index) for batch in self.batches() for index, message in enumerate(batch))
+
+    def lines(self) -> bytes:
+        """Every payload, each followed by a newline."""
+        if bodies := self.bodies:
+            types = set(map(type, bodies))
+            if bytes not in types:
+                return json.encode_lines(bodies)
+            if len(types) == 1:
+                return b"\n".join([*bodies, b""])
+        return b"\n".join([*(message.data for message in self.messages), b""])
+
+    def part(self, indexes: Sequence[int]) -> "Chunk":
+        """Some of the messages, by ascending index, in their batches."""
+        self.ack.hold()
+        return self.with_only(indexes)
+
+    def with_only(self, indexes: Sequence[int]) -> "Chunk":
+        return self._derive(_pick(self._items, indexes), indexes, self._shared_meta)
+
+    def with_messages(self, messages: Sequence[Message], sources: Sequence[int] | None = None) -> "Chunk":
+        """Message `i` comes from the one at `sources[i]`, and stays in its batch. By default, one for one."""
+        return self._derive(messages, sources, None)
+
+    def with_bodies(self, bodies: Sequence[Value], sources: Sequence[int]) -> "Chunk":
+        """`with_messages`, for a chunk that has `bodies`."""
+        return self._derive(bodies, sources, self._shared_meta)
+
+    def with_batches(self, results: Iterable[Iterable[Batch]]) -> "Chunk":
+        """Each batch replaced by any number of batches. If a new message fails, its whole old batch does."""
+        batches: list[Batch] = []
+        sources: list[tuple[Ack, Sequence[int]]] = []
+        for span, result in zip(self.spans(), results, strict=True):
+            for batch in result:
+                batches.append(batch)
+                sources += [(self.ack, _pick(self.origins, span))] * len(batch)
+        return Chunk.of_batches(batches, JoinedAck([self.ack], sources))
+
+    def under(self, ack: Ack) -> "Chunk":
+        """A copy that reports to `ack` by index. This chunk's own debt remains."""
+        copy = Chunk(self._items, ack, self.sizes)
+        copy._shared_meta = self._shared_meta
+        return copy
+
+    def fail(self, error: Exception, indexes: Iterable[int] | None = None) -> None:
+        """Record that messages, by default all, were not delivered. `done()` is still owed."""
+        self.ack.fail(self.origins if indexes is None else (self.origins[i] for i in indexes), error)
+
+    def done(self) -> None:
+        self.ack.release()
+
+    def _derive(self, items: Sequence[Any], sources: Sequence[int] | None, meta: Meta | None) -> "Chunk":
+        if sources is None:
+            chunk = Chunk(items, self.ack, self.sizes, self.origins)
+        else:
+            chunk = Chunk(items, self.ack, self._sizes_of(sources), _pick(self.origins, sources))
+        chunk._shared_meta = meta
+        return chunk
+
+    def _sizes_of(self, sources: Sequence[int]) -> list[int] | None:
+        if self.sizes is not None:
+            batch_numbers = [number for number, size in enumerate(self.sizes) for _ in range(size)]
+            sources = _pick(batch_numbers, sources)
+        elif isinstance(sources, range) or len(set(sources)) == len(sources):
+            return None
+        return [len(list(members)) for _, members in groupby(sources)]
+
+
+def _pick(items: Sequence[Any], indexes: Sequence[int]) -> Sequence[Any]:
+    if isinstance(indexes, range):
+        return items[indexes.start : indexes.stop : indexes.step]
+    if isinstance(items, range) and items.start == 0 and items.step == 1:
+        return indexes
+    return [items[index] for index in indexes]

@@ -1,0 +1,27 @@
+"""The one source of time."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from streamproc.core.values import Timestamp
+
+
+class Clock:
+    """Wall time from the system and elapsed time from the event loop. Tests pass in one that jumps."""
+
+    def now(self) -> Timestamp:
+        return Timestamp(time.time_ns())
+
+    def elapsed(self) -> float:
+        """Seconds since some fixed moment; a stepped wall clock does not move it."""
+        return asyncio.get_running_loop().time()
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    def timeout(self, seconds: float | None) -> asyncio.Timeout:
+        return asyncio.timeout(seconds)
+
+    def call_later(self, seconds: float, callback: Callable[[], object]) -> asyncio.TimerHandle:
+        return asyncio.get_running_loop().call_later(seconds, callback)

@@ -1,0 +1,63 @@
+"""The ways in which a run, a write or a piece of config text can fail."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+class FatalError(Exception):
+    """A failure that retrying cannot mend. It ends the run with status 1; its text gives cause and remedy."""
+
+
+class Undeliverable(FatalError):
+    """This message can never be written, though others can.
+
+    It ends the run only where nothing upstream can take the message back.
+    """
+
+
+class Rejected(Exception):
+    """The config refused the message on purpose, so it goes back to its input."""
+
+
+class Withdrawn(Exception):
+    """The message was read but not sent on, because its input is stopping. Its source must keep it."""
+
+    def __init__(self) -> None:
+        super().__init__("the input stopped before this message was delivered")
+
+
+class OutputClosed(Exception):
+    """Whoever read our output has seen enough, as with `| head`."""
+
+
+@dataclass(frozen=True)
+class Remark:
+    """Something to say about the characters `start:end` of a text."""
+
+    message: str
+    start: int
+    end: int
+    hint: str = ""
+
+
+class TextError(ValueError):
+    """Everything that is wrong with a text in a little language, such as Bloblang."""
+
+    def __init__(self, *remarks: Remark) -> None:
+        super().__init__("; ".join(remark.message for remark in remarks))
+        self.remarks = remarks
+
+
+def describe(error: BaseException) -> str:
+    """An error as a user reads it."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error) or type(error).__name__
+
+
+def did_you_mean(typed: str, names: Iterable[str]) -> str:
+    """A hint naming the nearest of `names`, or nothing when none is near."""
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(typed.lower(), list(names), n=1)
+    return f'did you mean "{nearest[0]}"?' if nearest else ""

@@ -1,0 +1,84 @@
+"""The vocabulary in which a config is declared. Parsing, schema and reference pages all derive from it."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self, TypeAlias, dataclass_transform
+
+from streamproc.core.errors import Remark
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something wrong with settings whose fields are each well formed."""
+
+    message: str
+    field: str = ""
+    """The field to point at, dotted if nested; by default, the settings as a whole."""
+    hint: str = ""
+    warning: bool = False
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(dataclasses.field,))
+class Settings:
+    """A block of config. Each annotated attribute is a field, and the string below it is its documentation."""
+
+    inline: ClassVar[str] = ""
+    """The field that is written in place of the whole block, as in `mapping: root = this`."""
+
+    lacks: ClassVar[dict[str, Any]] = {}
+    """Bento's fields that are not supported here, dotted if nested, each with the value that leaves it off.
+
+    That value is accepted, since it asks for nothing. Any other is reported.
+    """
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True, eq=False, repr=False)(cls)
+
+    def problems(self) -> Iterable[Problem]:
+        """Check the fields against each other, without I/O."""
+        return ()
+
+
+class Parsed:
+    """A field whose text is in a language of its own."""
+
+    source: str
+    warnings: Sequence[Remark] = ()
+
+    @classmethod
+    def parse(cls, text: str, folder: Path | None = None) -> Self:
+        """Raise `TextError`, or a plain `ValueError`. Files that the text names are relative to `folder`."""
+        raise NotImplementedError
+
+
+class Secret(str):
+    """Text that is never printed."""
+
+    def __repr__(self) -> str:
+        return "Secret(...)"
+
+
+@dataclass(frozen=True)
+class Within:
+    """Bounds on a number, or on the length of a list: `Annotated[int, Within(1)]`."""
+
+    least: float
+    most: float | None = None
+
+
+@dataclass(frozen=True)
+class Marker:
+    name: str
+
+
+DURATION = Marker("duration")
+BESIDE = Marker("written beside the component's name, not under it")
+HIDDEN = Marker("filled in by the loader")
+
+Duration: TypeAlias = Annotated[float, DURATION]
+"""Seconds, written like `1m30s`. In `Duration | None`, an empty string means None."""
+
+Count: TypeAlias = Annotated[int, Within(0)]
+Positive: TypeAlias = Annotated[int, Within(1)]

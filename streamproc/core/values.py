@@ -1,0 +1,49 @@
+"""What a parsed message, or a piece of metadata, can hold."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import Any, Self, TypeAlias
+
+Value: TypeAlias = Any
+"""None, bool, int, float, str, bytes, Timestamp, or a list or str-keyed dict of those.
+
+Values are shared between messages, so none is ever changed in place.
+"""
+
+Meta: TypeAlias = Mapping[str, Value]
+
+NANOS = 1_000_000_000
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Timestamp:
+    """An instant to the nanosecond, and the zone in which it is shown."""
+
+    __slots__ = ("nanos", "zone")
+
+    def __init__(self, nanos: int, zone: tzinfo = UTC) -> None:
+        self.nanos = nanos
+        self.zone = zone
+
+    @classmethod
+    def of(cls, moment: datetime) -> Self:
+        return cls((moment - _EPOCH) // timedelta(microseconds=1) * 1000, moment.tzinfo or UTC)
+
+    def datetime(self) -> datetime:
+        """The same instant, cut to microseconds."""
+        return (_EPOCH + timedelta(microseconds=self.nanos // 1000)).astimezone(self.zone)
+
+    def __str__(self) -> str:
+        """RFC 3339, with as many decimals as it takes."""
+        text = self.datetime().isoformat(timespec="seconds")
+        fraction = f".{self.nanos % NANOS:09}".rstrip("0").rstrip(".")
+        return text[:19] + fraction + text[19:25].replace("+00:00", "Z")
+
+    def __repr__(self) -> str:
+        return f"Timestamp({self})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Timestamp) and self.nanos == other.nanos
+
+    def __hash__(self) -> int:
+        return hash(self.nanos)
