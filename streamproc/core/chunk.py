@@ -49,6 +49,13 @@ class Chunk:
         chunk._shared_meta = meta
         return chunk
 
+    @staticmethod
+    def joined(chunks: Sequence["Chunk"], sizes: Sequence[int]) -> "Chunk":
+        """The messages of all `chunks`, whose debts it takes over, in new batches."""
+        sources = [(chunk.ack, (origin,)) for chunk in chunks for origin in chunk.origins]
+        messages = [message for chunk in chunks for message in chunk.messages]
+        return Chunk(messages, JoinedAck([chunk.ack for chunk in chunks], sources), sizes)
+
     def __len__(self) -> int:
         return len(self._items)
 
@@ -77,15 +84,22 @@ class Chunk:
         """Each message with its batch and its index there: the arguments of a Bloblang expression."""
         return ((message, batch, index) for batch in self.batches() for index, message in enumerate(batch))
 
+    def payloads(self) -> Sequence[bytes]:
+        bodies = self.bodies
+        if bodies is not None and set(map(type, bodies)) == {bytes}:
+            return bodies
+        return [message.data for message in self.messages]
+
     def lines(self) -> bytes:
-        """Every payload, each followed by a newline."""
-        if bodies := self.bodies:
-            types = set(map(type, bodies))
-            if bytes not in types:
-                return json.encode_lines(bodies)
-            if len(types) == 1:
-                return b"\n".join([*bodies, b""])
-        return b"\n".join([*(message.data for message in self.messages), b""])
+        """Every payload, followed by a newline unless it ends with one."""
+        bodies = self.bodies
+        if bodies is not None and bytes not in set(map(type, bodies)):
+            return json.encode_lines(bodies)
+        payloads = self.payloads()
+        lines = b"\n".join([*payloads, b""])
+        if b"\n\n" in lines:
+            return b"".join(payload.removesuffix(b"\n") + b"\n" for payload in payloads)
+        return lines
 
     def part(self, indexes: Sequence[int]) -> "Chunk":
         """Some of the messages, by ascending index, in their batches."""

@@ -55,9 +55,13 @@ def describe(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
-def did_you_mean(typed: str, names: Iterable[str]) -> str:
-    """A hint naming the nearest of `names`, or nothing when none is near."""
+def nearest(typed: str, names: Iterable[str]) -> str | None:
     from difflib import get_close_matches
 
-    nearest = get_close_matches(typed.lower(), list(names), n=1)
-    return f'did you mean "{nearest[0]}"?' if nearest else ""
+    return next(iter(get_close_matches(typed.lower(), list(names), n=1)), None)
+
+
+def did_you_mean(typed: str, names: Iterable[str]) -> str:
+    """A hint naming the nearest of `names`, or nothing when none is near."""
+    meant = nearest(typed, names)
+    return f'did you mean "{meant}"?' if meant else ""

@@ -28,9 +28,10 @@ class Settings:
     """The field that is written in place of the whole block, as in `mapping: root = this`."""
 
     lacks: ClassVar[dict[str, Any]] = {}
-    """Bento's fields that are not supported here, dotted if nested, each with the value that leaves it off.
+    """Bento's fields that are not supported here, each with the value that leaves it off.
 
-    That value is accepted, since it asks for nothing. Any other is reported.
+    That value, or an empty one, is accepted since it asks for nothing; so is a block that is switched off with
+    `enabled: false`. Any other value is reported.
     """
 
     def __init_subclass__(cls) -> None:

@@ -52,7 +52,8 @@ def encode_lines(values: Sequence[Value]) -> bytes:
     """Each value as `encode` writes it, followed by a newline."""
     lines = _encoder.encode_lines(values)
     for suspect in (_WHOLE, _EXPONENT):
-        pieces, done = [], 0
+        pieces: list[bytes] = []
+        done = 0
         while hit := suspect.search(lines, done):
             start = lines.rfind(b"\n", 0, hit.start()) + 1
             end = lines.index(b"\n", hit.start())

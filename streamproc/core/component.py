@@ -1,0 +1,25 @@
+"""What all components have in common."""
+
+from typing import Annotated, ClassVar
+
+from streamproc.core.fields import BESIDE, HIDDEN, Settings
+
+
+class Component(Settings):
+    """A part of a pipeline. The class is its config, and building one does no I/O."""
+
+    kind: ClassVar[str] = ""
+    """What a config can use it as: `input`, `processor` and so on. Built-ins are in the package `<kind>s`."""
+
+    name: ClassVar[str] = ""
+    """What a config calls it: `class Dedupe(Processor, name="dedupe")`."""
+
+    place: Annotated[str, HIDDEN] = ""
+    """Where it stands in the config, such as `root.pipeline.processors.0`."""
+
+    label: Annotated[str, BESIDE] = ""
+    """A name for this component in logs."""
+
+    def __init_subclass__(cls, name: str = "") -> None:
+        super().__init_subclass__()
+        cls.name = name

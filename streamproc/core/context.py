@@ -1,0 +1,66 @@
+"""What a component is given when it opens."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from typing import Self, TypeVar
+
+from streamproc.core.activity import Activity
+from streamproc.core.backoff import growing_delays
+from streamproc.core.component import Component
+from streamproc.core.errors import FatalError, describe
+from streamproc.core.log import Log
+from streamproc.core.message import Failure, Message
+from streamproc.core.scope import Scope
+from streamproc.core.stop import Stop
+
+T = TypeVar("T")
+
+
+@dataclass
+class Tally:
+    """What has happened to the messages of one pipeline."""
+
+    read: int = 0
+    written: int = 0
+    errored: int = 0
+    """How often a processor failed on a message."""
+    discarded: int = 0
+    """Messages that could not be delivered, and that the config said to give up on."""
+    round_trips: float = 0.0
+    """Seconds spent in writes that would have taken as long for fewer messages."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context(Scope):
+    log: Log = field(default_factory=Log)
+    stop: Stop = field(default_factory=Stop)
+    activity: Activity = field(default_factory=Activity)
+    tally: Tally = field(default_factory=Tally)
+    component: Component = field(default_factory=Component)
+
+    def within(self, component: Component) -> Self:
+        """The context of `component`, whose place its log lines and failures name."""
+        log = self.log.with_fields(label=component.label, path=component.place)
+        return replace(self, component=component, log=log)
+
+    def flag(self, message: Message, error: Exception) -> Message:
+        """Mark, log and count a message that this processor failed on. The message goes on."""
+        if isinstance(error, FatalError):
+            raise error
+        processor = self.component
+        self.tally.errored += 1
+        self.log.error(f"{processor.name} failed: {describe(error)}")
+        return message.with_error(Failure(describe(error), processor.name, processor.label, processor.place))
+
+    async def connect(self, what: str, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Repeat `attempt` until it succeeds or raises `FatalError`."""
+        delays = growing_delays(0.1, 5.0)
+        with self.activity.connecting():
+            while True:
+                try:
+                    return await attempt()
+                except FatalError:
+                    raise
+                except Exception as error:
+                    self.log.error(f"cannot connect to {what}, trying again: {describe(error)}")
+                await self.clock.sleep(next(delays))

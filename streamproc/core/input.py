@@ -1,0 +1,112 @@
+"""Inputs, and the one order in which every input runs and stops."""
+
+import asyncio
+from bisect import bisect_left
+from collections.abc import AsyncGenerator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing
+from dataclasses import field
+from itertools import accumulate
+from typing import Annotated, ClassVar, TypeAlias
+
+from streamproc.core.chunk import Chunk
+from streamproc.core.component import Component
+from streamproc.core.context import Context
+from streamproc.core.courier import OnFailure, courier
+from streamproc.core.errors import Withdrawn
+from streamproc.core.fields import BESIDE
+from streamproc.core.pace import Pace
+from streamproc.core.processor import Processor, attach_processors
+from streamproc.core.sink import Sink
+
+Chunks: TypeAlias = AsyncGenerator[Chunk, None]
+
+
+class Input(Component):
+    """Implement `open`. An input made of other inputs implements `run` instead."""
+
+    kind: ClassVar[str] = "input"
+
+    rereads: ClassVar[bool] = False
+    """Whether the source keeps what is not acknowledged, so that a stop need not finish the chunk in hand."""
+
+    processors: Annotated[list[Processor], BESIDE] = field(default_factory=list)
+    """Processors for the messages of this input alone."""
+
+    @property
+    def on_failure(self) -> OnFailure:
+        return "replay"
+
+    def open(self, context: Context) -> AbstractAsyncContextManager[Chunks]:
+        """Connect, and give a generator of chunks, each with an `Ack` if the source wants to hear back.
+
+        A stop cancels whatever the generator is waiting for, and closes it. The block is left only after
+        every chunk is settled, so that is the place to commit.
+        """
+        raise NotImplementedError
+
+    async def run(self, context: Context, sink: Sink) -> None:
+        """Read until the end or a stop; then flush what is held, wait for acknowledgements, commit, close."""
+        async with AsyncExitStack() as stack:
+            chunks = None
+            async with context.stop.interrupting():
+                with context.activity.connecting():
+                    chunks = await stack.enter_async_context(self.open(context))
+            if chunks is not None:
+                async with courier(sink, context, self.on_failure) as front, aclosing(chunks):
+                    await _Pump(context, front, self.rereads).empty(chunks)
+
+
+class ReplayingInput(Input):
+    """An input with Bento's `auto_replay_nacks` field."""
+
+    auto_replay_nacks: bool = True
+    """Send a message again until it is delivered. If false, one that fails is logged and discarded."""
+
+    @property
+    def on_failure(self) -> OnFailure:
+        return "replay" if self.auto_replay_nacks else "discard"
+
+
+async def run_input(input: Input, context: Context, sink: Sink) -> None:
+    """Send all of `input`, through its own processors, to `sink`. Returns once it is settled and closed."""
+    async with attach_processors(input.processors, context, sink) as front:
+        await input.run(context.within(input), front)
+        await front.flush(final=True)
+
+
+class _Pump:
+    """Sends each chunk in slices of whole batches, at the pace of the pipeline."""
+
+    def __init__(self, context: Context, sink: Sink, rereads: bool) -> None:
+        self._context = context
+        self._sink = sink
+        self._rereads = rereads
+        self._pace = Pace(context)
+
+    async def empty(self, chunks: Chunks) -> None:
+        stop = self._context.stop
+        while not stop.requested:
+            chunk = None
+            async with stop.interrupting():
+                chunk = await anext(chunks, None)
+            if chunk is None:
+                return
+            with self._context.activity.busy():
+                await self._send(chunk)
+                # A source that is always ready must not starve timers, signals and other inputs.
+                await asyncio.sleep(0)
+
+    async def _send(self, chunk: Chunk) -> None:
+        ends = range(1, len(chunk) + 1) if chunk.sizes is None else list(accumulate(chunk.sizes))
+        start = 0
+        try:
+            while start < len(chunk) and not (self._rereads and self._context.stop.requested):
+                end = ends[bisect_left(ends, min(start + self._pace.size, len(chunk)))]
+                piece, start = chunk.part(range(start, end)), end
+                self._context.tally.read += len(piece)
+                with self._pace.timing(len(piece)):
+                    await self._sink.send(piece)
+        finally:
+            if start < len(chunk):
+                chunk.fail(Withdrawn(), range(start, len(chunk)))
+            chunk.done()

@@ -1,0 +1,146 @@
+"""Outputs, and the ways to write one."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Annotated, ClassVar
+
+from streamproc.core.ack import Failures
+from streamproc.core.backoff import growing_delays
+from streamproc.core.chunk import Chunk
+from streamproc.core.component import Component
+from streamproc.core.context import Context
+from streamproc.core.errors import FatalError, OutputClosed, Rejected, Withdrawn, describe
+from streamproc.core.fields import BESIDE
+from streamproc.core.message import Batch, Message
+from streamproc.core.processor import Processor, attach_processors
+from streamproc.core.sink import Sink
+from streamproc.core.tasks import task_group
+
+
+class PartlyFailed(Exception):
+    """Raised by a write in which only the messages at some indexes failed."""
+
+    def __init__(self, failures: Failures) -> None:
+        super().__init__(f"{len(failures)} message(s) failed")
+        self.failures = failures
+
+
+@dataclass(frozen=True)
+class Writer:
+    """An open output. `write` returns once the messages are safe and raises if they are not.
+
+    Retrying and acknowledging are done for it.
+    """
+
+    write: Callable[[Chunk], Awaitable[object]]
+    split: Callable[[Chunk], Iterable[range]] | None = None
+    """The parts of a chunk that are written one by one; by default it is written whole."""
+    max_in_flight: int = 1
+    """How many writes may run at once. More than one gives up order."""
+
+    @staticmethod
+    def per_batch(write: Callable[[Batch], Awaitable[object]], max_in_flight: int = 1) -> "Writer":
+        return Writer(lambda chunk: write(chunk.messages), Chunk.spans, max_in_flight)
+
+    @staticmethod
+    def per_message(write: Callable[[Message], Awaitable[object]], max_in_flight: int = 1) -> "Writer":
+        return Writer(
+            lambda chunk: write(chunk.messages[0]),
+            lambda chunk: (range(index, index + 1) for index in range(len(chunk))),
+            max_in_flight,
+        )
+
+
+class Output(Component):
+    """Implement `open`. An output made of other outputs implements `attach` instead."""
+
+    kind: ClassVar[str] = "output"
+
+    processors: Annotated[list[Processor], BESIDE] = field(default_factory=list)
+    """Processors for the messages that reach this output."""
+
+    def open(self, context: Context) -> AbstractAsyncContextManager[Writer]:
+        """Do not wait for a server here: connect in the first write, whose failure a fallback can see."""
+        raise NotImplementedError
+
+    @asynccontextmanager
+    async def attach(self, context: Context) -> AsyncIterator[Sink]:
+        async with self.open(context) as writer, writing(writer, context) as sink:
+            yield sink
+
+
+@asynccontextmanager
+async def attach_output(output: Output, context: Context) -> AsyncIterator[Sink]:
+    """A sink that leads through the processors of `output` to the output itself."""
+    async with (
+        output.attach(context.within(output)) as sink,
+        attach_processors(output.processors, context, sink) as front,
+    ):
+        yield front
+
+
+@asynccontextmanager
+async def writing(writer: Writer, context: Context) -> AsyncIterator[Sink]:
+    async with task_group() as tasks:
+        yield _Writing(writer, context, tasks)
+
+
+class _Writing(Sink):
+    def __init__(self, writer: Writer, context: Context, tasks: asyncio.TaskGroup) -> None:
+        self._writer = writer
+        self._context = context
+        self._tasks = tasks
+        self._slots = asyncio.Semaphore(writer.max_in_flight)
+
+    async def send(self, chunk: Chunk) -> None:
+        if self._writer.split is None:
+            began = self._context.clock.elapsed()
+            await self._start(chunk)
+            self._context.tally.round_trips += self._context.clock.elapsed() - began
+        else:
+            for span in self._writer.split(chunk):
+                await self._start(chunk.part(span))
+            chunk.done()
+
+    async def flush(self, final: bool) -> None:
+        """Nothing is held here: every write is already under way."""
+
+    async def _start(self, chunk: Chunk) -> None:
+        if self._writer.max_in_flight == 1:
+            await self._deliver(chunk)
+        else:
+            await self._slots.acquire()
+            self._tasks.create_task(self._deliver(chunk)).add_done_callback(lambda _: self._slots.release())
+
+    async def _deliver(self, chunk: Chunk) -> None:
+        for delay in growing_delays(0.05, 5.0):
+            again: Failures = {}
+            for index, error in (await self._attempt(chunk)).items():
+                if not chunk.ack.insists or isinstance(error, Rejected | Withdrawn):
+                    chunk.fail(error, [index])
+                elif isinstance(error, FatalError):
+                    raise error
+                else:
+                    again[index] = error
+            if not again:
+                chunk.done()
+                return
+            chunk = chunk.with_only(sorted(again))
+            reason = describe(again[min(again)])
+            self._context.log.error(f"cannot write {len(again)} message(s), trying again: {reason}")
+            await self._context.clock.sleep(delay)
+
+    async def _attempt(self, chunk: Chunk) -> Failures:
+        failures: Failures = {}
+        try:
+            await self._writer.write(chunk)
+        except OutputClosed:
+            raise
+        except PartlyFailed as partly:
+            failures = partly.failures
+        except Exception as error:
+            failures = dict.fromkeys(range(len(chunk)), error)
+        self._context.tally.written += len(chunk) - len(failures)
+        return failures

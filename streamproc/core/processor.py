@@ -1,0 +1,111 @@
+"""Processors, and the ways to write one."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from inspect import isawaitable
+from typing import ClassVar, TypeAlias
+
+from streamproc.core.chunk import Chunk
+from streamproc.core.component import Component
+from streamproc.core.context import Context
+from streamproc.core.message import Batch, Message
+from streamproc.core.sink import Relay, Sink
+
+Step: TypeAlias = Callable[[Chunk], Awaitable[Chunk]]
+"""An open processor. One that never waits is a plain call: no task or queue stands between steps."""
+
+Outcome: TypeAlias = Message | Iterable[Message] | None
+"""What one message becomes: another, several, or nothing."""
+
+
+class Processor(Component):
+    """Implement `open`. A processor that holds messages back implements `attach` instead."""
+
+    kind: ClassVar[str] = "processor"
+
+    def open(self, context: Context) -> AbstractAsyncContextManager[Step]:
+        raise NotImplementedError
+
+    @asynccontextmanager
+    async def attach(self, context: Context, sink: Sink) -> AsyncIterator[Sink]:
+        """A sink that processes what it is sent, and sends the result to `sink`."""
+        async with self.open(context) as step:
+            yield _Stepping(step, sink)
+
+
+class _Stepping(Relay):
+    def __init__(self, step: Step, sink: Sink) -> None:
+        super().__init__(sink)
+        self._step = step
+
+    async def send(self, chunk: Chunk) -> None:
+        if result := await self._step(chunk):
+            await self.sink.send(result)
+        else:
+            result.done()
+
+
+@asynccontextmanager
+async def attach_processors(processors: Sequence[Processor], context: Context, sink: Sink) -> AsyncIterator[Sink]:
+    """A sink that leads through `processors` to `sink`."""
+    async with AsyncExitStack() as stack:
+        for processor in reversed(processors):
+            sink = await stack.enter_async_context(processor.attach(context.within(processor), sink))
+        yield sink
+
+
+def each_message(context: Context, process: Callable[[Message], Outcome | Awaitable[Outcome]]) -> Step:
+    """A step from a function of one message, sync or async. If it raises, the message is flagged and goes on."""
+    return each_in_batch(context, lambda message, batch, index: process(message))
+
+
+def each_in_batch(context: Context, process: Callable[[Message, Batch, int], Outcome | Awaitable[Outcome]]) -> Step:
+    """`each_message`, for a function that also takes the message's batch and its index there."""
+
+    async def step(chunk: Chunk) -> Chunk:
+        results: list[Message] = []
+        sources: list[int] = []
+        for source, (message, batch, index) in enumerate(chunk.in_batches()):
+            try:
+                outcome = process(message, batch, index)
+                if not isinstance(outcome, Message):
+                    outcome = _as_list(await outcome if isawaitable(outcome) else outcome)
+                    results += outcome
+                    sources += [source] * len(outcome)
+                    continue
+            except Exception as error:
+                outcome = context.flag(message, error)
+            results.append(outcome)
+            sources.append(source)
+        return chunk.with_messages(results, sources)
+
+    return step
+
+
+def each_batch(context: Context, process: Callable[[Batch], Iterable[Batch] | Awaitable[Iterable[Batch]]]) -> Step:
+    """A step from a function of one batch to any number of batches. If it raises, the whole batch is flagged."""
+
+    async def step(chunk: Chunk) -> Chunk:
+        results: list[list[Batch]] = []
+        for batch in chunk.batches():
+            try:
+                outcome = process(batch)
+                results.append(list(await outcome if isawaitable(outcome) else outcome))
+            except Exception as error:
+                results.append([[context.flag(message, error) for message in batch]])
+        return chunk.with_batches(results)
+
+    return step
+
+
+def _as_list(outcome: Outcome) -> list[Message]:
+    if outcome is None:
+        return []
+    if isinstance(outcome, Iterable) and not isinstance(outcome, str | bytes | dict):
+        messages = list(outcome)
+    else:
+        messages = [outcome]  # type: ignore[list-item]
+    for message in messages:
+        if not isinstance(message, Message):
+            raise TypeError(f"expected a Message as the result, got {type(message).__name__}")
+    return messages

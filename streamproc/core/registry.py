@@ -1,0 +1,119 @@
+"""Finding components by name, importing only those that are asked for."""
+
+import pkgutil
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from importlib.metadata import entry_points
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+
+from streamproc.core.component import Component
+from streamproc.core.errors import FatalError, describe
+
+ENTRY_POINT_GROUP = "streamproc.plugins"
+KINDS = ("input", "processor", "output", "scanner")
+
+
+class PluginError(FatalError):
+    """A plugin cannot be loaded, or its name is taken."""
+
+
+@dataclass(frozen=True)
+class _Provider:
+    origin: str
+    load: Callable[[], ModuleType]
+
+
+class Registry:
+    """Built-ins, entry points, and the plugin files or folders in `plugins`.
+
+    A built-in is a module named for it in the package `streamproc.<kind>s`. An entry point is named
+    `<kind>.<name>` and points at the module that defines the component.
+    """
+
+    def __init__(self, plugins: Iterable[str | Path] = ()) -> None:
+        self._providers: dict[tuple[str, str], list[_Provider]] = {}
+        self.broken: dict[tuple[str, str], PluginError] = {}
+        for kind in KINDS:
+            for module in pkgutil.iter_modules([str(Path(__file__).parents[1] / f"{kind}s")]):
+                load = partial(import_module, f"streamproc.{kind}s.{module.name}")
+                self._add(kind, module.name.removesuffix("_"), _Provider("streamproc itself", load))
+        for point in entry_points(group=ENTRY_POINT_GROUP):
+            kind, _, name = point.name.partition(".")
+            origin = f"the package {point.dist.name if point.dist else point.module}"
+            self._add(kind, name, _Provider(origin, partial(import_module, point.module)))
+        for path in dict.fromkeys(Path(plugin).resolve() for plugin in plugins):
+            for file in sorted(path.glob("*.py")) if path.is_dir() else [path]:
+                self._add_file(file)
+
+    def names(self, kind: str) -> list[str]:
+        return sorted(name for its_kind, name in self._providers if its_kind == kind)
+
+    def find(self, kind: str, name: str) -> type[Component] | None:
+        if (kind, name) not in self._providers:
+            return None
+        provider = self._only_provider(kind, name)
+        try:
+            module = provider.load()
+        except Exception as error:
+            raise PluginError(f'cannot load the {kind} "{name}" from {provider.origin}: {describe(error)}') from None
+        for component in _components_in(module):
+            if (component.kind, component.name) == (kind, name):
+                return component
+        raise PluginError(f'{provider.origin} announces the {kind} "{name}" but does not define it')
+
+    def components(self, kind: str) -> list[type[Component]]:
+        """Every component of a kind that can be loaded. `broken` says why the others cannot."""
+        found = []
+        for name in self.names(kind):
+            try:
+                found.append(self.find(kind, name))
+            except PluginError as error:
+                self.broken[kind, name] = error
+        return [component for component in found if component]
+
+    def _add(self, kind: str, name: str, provider: _Provider) -> None:
+        self._providers.setdefault((kind, name), []).append(provider)
+
+    def _only_provider(self, kind: str, name: str) -> _Provider:
+        first, *others = self._providers[kind, name]
+        if others:
+            raise PluginError(
+                f'the {kind} "{name}" is defined by both {first.origin} and {others[0].origin}; rename one'
+            )
+        return first
+
+    def _add_file(self, file: Path) -> None:
+        module = _import_file(file)
+        for component in _components_in(module):
+            if component.__module__ == module.__name__:
+                self._add(component.kind, component.name, _Provider(str(file), lambda: module))
+                self._only_provider(component.kind, component.name)
+
+
+def builtin(kind: str, name: str) -> type[Component]:
+    """A built-in component, for a default in a layer that must not import it."""
+    module = import_module(f"streamproc.{kind}s.{name}")
+    return next(component for component in _components_in(module) if component.name == name)
+
+
+def _import_file(file: Path) -> ModuleType:
+    spec = spec_from_file_location(f"streamproc_plugin_{file.stem}", file)
+    if spec is None or spec.loader is None:
+        raise PluginError(f"the plugin {file} is neither a .py file nor a folder")
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise PluginError(f"cannot load the plugin {file}: {describe(error)}") from None
+    return module
+
+
+def _components_in(module: ModuleType) -> Iterable[type[Component]]:
+    return dict.fromkeys(
+        item for item in vars(module).values() if isinstance(item, type) and issubclass(item, Component) and item.name
+    )

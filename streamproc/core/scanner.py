@@ -1,0 +1,28 @@
+"""Scanners cut a stream of bytes into messages."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+from streamproc.core.component import Component
+from streamproc.core.context import Context
+from streamproc.core.input import Chunks
+from streamproc.core.values import Meta
+
+
+@dataclass(frozen=True)
+class ByteStream:
+    blocks: AsyncIterator[bytes]
+    """The bytes, in blocks of any size but never empty."""
+    name: str
+    """The file or URL, as errors call it."""
+    meta: Meta
+    """Metadata for each message."""
+
+
+class Scanner(Component):
+    kind: ClassVar[str] = "scanner"
+
+    def scan(self, stream: ByteStream, context: Context) -> Chunks:
+        """Yield the messages that each block completes. Raise `FatalError` where the stream cannot be read."""
+        raise NotImplementedError
