@@ -1,0 +1,35 @@
+"""What Bento has and streamproc lacks, so that it is reported as such and never ignored."""
+
+from functools import cache
+from pathlib import Path
+
+from streamproc.config.shape import Schema
+from streamproc.core import json
+from streamproc.core.values import Value
+
+_EMPTY: list[Value] = [None, "", [], {}]
+
+
+@cache
+def components(kind: str) -> frozenset[str]:
+    """The names of Bento's components of one kind."""
+    return frozenset(json.decode(Path(__file__).with_name("bento_components.json").read_bytes())[kind])
+
+
+def is_off(given: Value, off: Value) -> bool:
+    """Whether a field that we lack is set so that it asks for nothing."""
+    if isinstance(given, dict) and isinstance(off, dict):
+        return given.get("enabled") is False or all(
+            name in off and is_off(value, off[name]) for name, value in given.items()
+        )
+    return given in _EMPTY or bool(given == off)
+
+
+def off_schema(off: Value) -> Schema:
+    """What `is_off` accepts."""
+    options: list[Schema] = [{"enum": _EMPTY if off in _EMPTY else [*_EMPTY, off]}]
+    if isinstance(off, dict):
+        properties = {name: off_schema(value) for name, value in off.items()}
+        options.append({"type": "object", "properties": properties, "additionalProperties": False})
+        options.append({"type": "object", "properties": {"enabled": {"const": False}}, "required": ["enabled"]})
+    return {"description": "A Bento field that is accepted only when it is off.", "anyOf": options}

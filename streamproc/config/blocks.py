@@ -1,0 +1,276 @@
+"""The shapes of settings and components, and the shape of any annotation."""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property, partial
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, NoReturn, Union, get_args, get_origin, get_type_hints
+
+from streamproc.config import bento
+from streamproc.config.containers import Either, ListOf, MapOf, Optional
+from streamproc.config.diagnostics import Span
+from streamproc.config.docstrings import field_docs
+from streamproc.config.nodes import Entries, Items, Node, Scalar, is_null, plain_value
+from streamproc.config.scalars import (
+    Anything,
+    Boolean,
+    Choice,
+    DurationText,
+    Language,
+    Number,
+    SecretText,
+    Text,
+)
+from streamproc.config.shape import Invalid, Schema, Shape, Site, read_all
+from streamproc.core.component import Component
+from streamproc.core.errors import did_you_mean, nearest
+from streamproc.core.fields import BESIDE, DURATION, HIDDEN, Parsed, Secret, Settings, Within
+from streamproc.core.registry import KINDS, PluginError
+
+Given = dict[str, tuple[Scalar, Node]]
+
+
+def shape_of(annotation: Any) -> Shape:
+    marks: list[Any] = []
+    if get_origin(annotation) is Annotated:
+        annotation, *marks = get_args(annotation)
+    bounds = next((mark for mark in marks if isinstance(mark, Within)), None)
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin in (Union, UnionType):
+        shapes = [shape_of(argument) for argument in arguments if argument is not NoneType]
+        shape = shapes[0] if len(shapes) == 1 else Either(shapes)
+        return Optional(shape) if NoneType in arguments else shape
+    if origin is Literal:
+        return Choice(arguments)
+    if origin is list:
+        return ListOf(shape_of(arguments[0]), int(bounds.least) if bounds else 0)
+    if origin is dict:
+        return MapOf(shape_of(arguments[1]))
+    if annotation in (int, float):
+        return DurationText() if DURATION in marks else Number(annotation is int, bounds)
+    if simple := {str: Text, Secret: SecretText, bool: Boolean, Any: Anything}.get(annotation):
+        return simple()  # type: ignore[abstract]
+    for base, shape_type in (Parsed, Language), (Component, AnyComponent), (Settings, block_of):
+        if isinstance(annotation, type) and issubclass(annotation, base):
+            return shape_type(annotation)  # type: ignore[arg-type]
+    raise PluginError(f"a config field cannot have the type {annotation!r}")
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    """As in a config: a trailing underscore, which keeps a name like `from_` legal in Python, is left out."""
+    declared: "dataclasses.Field[Any]"
+    shape: Shape
+    beside: bool
+
+    @property
+    def required(self) -> bool:
+        return self.declared.default is dataclasses.MISSING and self.declared.default_factory is dataclasses.MISSING
+
+    @property
+    def default(self) -> Any:
+        """As a config would spell it; None if there is none."""
+        if self.required:
+            return None
+        make = self.declared.default_factory
+        return self.shape.show(self.declared.default if make is dataclasses.MISSING else make())
+
+
+class Block(Shape):
+    title = "object"
+
+    def __init__(self, settings: type[Settings]) -> None:
+        self.settings = settings
+
+    @cached_property
+    def fields(self) -> dict[str, Field]:
+        hints = get_type_hints(self.settings, include_extras=True)
+        fields = {}
+        for declared in dataclasses.fields(self.settings):  # type: ignore[arg-type]
+            marks = getattr(hints[declared.name], "__metadata__", ())
+            if HIDDEN not in marks:
+                name = declared.name.removesuffix("_")
+                fields[name] = Field(name, declared, shape_of(hints[declared.name]), BESIDE in marks)
+        return fields
+
+    @property
+    def own_fields(self) -> dict[str, Field]:
+        return {name: field for name, field in self.fields.items() if not field.beside}
+
+    def read(self, node: Node, site: Site) -> Any:
+        return self.build(self.own_entries(node, site), site, site)
+
+    def own_entries(self, node: Node, site: Site) -> Given:
+        """What `node` says of this block's own fields. Anything else in it is reported."""
+        if inline := self.settings.inline:
+            return {inline: (Scalar.named(site.name, site.key), node)}
+        if is_null(node):
+            return {}
+        if not isinstance(node, Entries):
+            site.mismatch(node, "an object", self._fields_hint())
+        known, given = self.own_fields, {}
+        for name, (key, value) in node.entries.items():
+            if name in known:
+                given[name] = key, value
+            elif name in self.settings.lacks:
+                if not bento.is_off(plain_value(value), self.settings.lacks[name]):
+                    site.report.error(key.span, f'Bento has the field "{name}" here, streamproc does not yet')
+            elif name in self.fields:
+                hint = f'indent it as far as "{site.name}"'
+                site.report.error(key.span, f'"{name}" goes beside {site.name}, not under it', hint)
+            elif not (site.path == "root" and name.startswith("x-")):
+                hint = did_you_mean(name, known) or self._fields_hint()
+                site.report.error(key.span, f'{site.name} has no field "{key.typed}"', hint)
+                if meant := nearest(name, known):
+                    # It is not reported as missing too, and a secret in it stays hidden.
+                    given.setdefault(meant, (key, value))
+        return given
+
+    def build(self, given: Given, site: Site, outer: Site, **hidden: Any) -> Any:
+        readers = {}
+        for name, field in self.fields.items():
+            if name in given and (field.required or not _is_unset(given[name][1], field.shape)):
+                key, node = given[name]
+                inner = site if name == self.settings.inline else (outer if field.beside else site).at(name, key.span)
+                readers[field.declared.name] = partial(field.shape.read, node, inner)
+            elif field.required:
+                readers[name] = partial(site.refuse, site.key, f'{site.name} needs the field "{name}"')
+        settings = self.settings(**read_all({**readers}), **hidden)
+        problems = list(settings.problems())
+        for problem in problems:
+            note = site.report.warning if problem.warning else site.report.error
+            note(_locate(problem.field, Entries(site.key, given)), problem.message, problem.hint)
+        if not all(problem.warning for problem in problems):
+            raise Invalid
+        return settings
+
+    def schema(self) -> Schema:
+        fields = self.own_fields
+        if self.settings.inline:
+            return fields[self.settings.inline].shape.schema()
+        required = [name for name, field in fields.items() if field.required]
+        lacking = {name: bento.off_schema(off) for name, off in self.settings.lacks.items()}
+        return {
+            "type": "object" if required else ["object", "null"],
+            "properties": {name: self.field_schema(name) for name in fields} | lacking,
+            "additionalProperties": False,
+        } | ({"required": required} if required else {})
+
+    def field_schema(self, name: str) -> Schema:
+        field = self.fields[name]
+        schema = field.shape.schema()
+        if not field.required and not isinstance(field.shape, Optional | Block):
+            schema = {"anyOf": [*schema.get("anyOf", [schema]), {"type": "null"}]}
+        if description := field_docs(self.settings).get(field.declared.name):
+            schema = {"description": description} | schema
+        return schema if field.default is None else schema | {"default": field.default}
+
+    def show(self, value: Any) -> None:
+        """Its fields show their own defaults."""
+
+    def _fields_hint(self) -> str:
+        return f"its fields are {', '.join(self.own_fields)}" if self.own_fields else "it has no fields"
+
+
+_BLOCKS: dict[type[Settings], Block] = {}
+
+
+def block_of(settings: type[Settings]) -> Block:
+    return _BLOCKS.setdefault(settings, Block(settings))
+
+
+class AnyComponent(Shape):
+    """Any component of one kind: an object with the component's name as a key, and perhaps a few beside it."""
+
+    def __init__(self, base: type[Component]) -> None:
+        self._base = base
+        self.title = base.kind
+
+    def read(self, node: Node, site: Site) -> Any:
+        kind = self._base.kind
+        if not isinstance(node, Entries):
+            named = isinstance(node, Scalar) and node.text in site.registry.names(kind)
+            hint = f"write {node.typed}: {{}}" if named and isinstance(node, Scalar) else ""
+            site.mismatch(node, f"an object that names one {kind}", hint)
+        common = block_of(self._base).fields
+        beside = {name: entry for name, entry in node.entries.items() if name in common}
+        try:
+            key, body = self._choose({k: v for k, v in node.entries.items() if k not in beside}, site)
+            block = block_of(self._find(key, site))
+            inner = site.at(key.text, key.span)
+            given = block.own_entries(body, inner)
+        except Invalid:
+            for name, (key, value) in beside.items():
+                if not is_null(value):
+                    common[name].shape.read(value, site.at(name, key.span))
+            raise
+        return block.build(given | beside, inner, site, place=site.path)
+
+    def _choose(self, entries: Given, site: Site) -> tuple[Scalar, Node]:
+        kind, names = self._base.kind, site.registry.names(self._base.kind)
+        _, declared = entries.pop("type", (None, None))
+        if isinstance(declared, Scalar) and not declared.is_null:
+            chosen = entries.pop(declared.text, (declared, Entries(declared.span)))
+        elif entries:
+            chosen = entries.pop(next((name for name in entries if name in names), next(iter(entries))))
+        else:
+            site.refuse(site.key, f"{site.name} names no {kind}", f"`streamproc list` shows every {kind}")
+        for name, (key, _) in entries.items():
+            if name in names:
+                message = f'"{name}" is a second {kind} beside "{chosen[0].typed}"'
+                site.report.error(key.span, message, _SEVERAL.get(kind, ""))
+            else:
+                hint = did_you_mean(name, block_of(self._base).fields) or f'indent it under "{chosen[0].typed}"'
+                site.report.error(key.span, f'"{key.typed}" cannot stand beside "{chosen[0].typed}"', hint)
+        return chosen
+
+    def _find(self, key: Scalar, site: Site) -> type[Component]:
+        kind, name = self._base.kind, key.text
+        try:
+            component = site.registry.find(kind, name)
+        except PluginError as error:
+            site.refuse(key.span, str(error))
+        return component or self._refuse_unknown(key, site)
+
+    def _refuse_unknown(self, key: Scalar, site: Site) -> NoReturn:
+        kind, name = self._base.kind, key.text
+        if name in bento.components(kind):
+            site.refuse(key.span, f'Bento has the {kind} "{name}", streamproc does not yet')
+        elsewhere = [other for other in KINDS if name in site.registry.names(other)]
+        hint = f"it exists as: {', '.join(elsewhere)}" if elsewhere else did_you_mean(name, site.registry.names(kind))
+        site.refuse(key.span, f'there is no {kind} "{key.typed}"', hint or f"`streamproc list` shows every {kind}")
+
+    def schema(self) -> Schema:
+        return {"$ref": f"#/$defs/{self._base.kind}"}
+
+    def show(self, value: Component) -> dict[str, Any]:
+        return {value.name: {}}
+
+
+_SEVERAL = {
+    "input": "put several inputs in a broker or a sequence",
+    "output": "put several outputs in a broker",
+    "processor": 'begin each processor with "- "',
+}
+
+
+def _is_unset(node: Node, shape: Shape) -> bool:
+    """Whether the default applies: the value is null, or an empty variable where text is not expected."""
+    if isinstance(node, Scalar) and not (node.style or node.broken or node.text):
+        return node.is_null or not isinstance(shape, Text | Language | Optional)
+    return is_null(node)
+
+
+def _locate(path: str, node: Node) -> Span:
+    span = node.span
+    for step in path.split("."):
+        if isinstance(node, Entries) and step in node.entries:
+            key, node = node.entries[step]
+            span = key.span
+        elif isinstance(node, Items) and step.isdecimal() and int(step) < len(node.items):
+            node = node.items[int(step)]
+            span = node.span
+        else:
+            break
+    return span

@@ -1,0 +1,121 @@
+"""Problems in a config, each with its place, its cause and a way out."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from streamproc.core.errors import FatalError
+
+_EXCERPT_WIDTH = 160
+# A line may fail to parse, or its field be misspelt, before anything knows that the field is a secret.
+_LOOKS_SECRET = re.compile(
+    r"""(?i)(?:pas+w|secret|token|private_?key|api.?key|authorization)\w*["']?\s*:\s+("[^"]*"?|'[^']*'?|[^,}]+)"""
+    r"|://[^/:@\s]*:([^/@\s]+)@"
+)
+
+
+@dataclass(eq=False)
+class Source:
+    """A config file, or text from the command line."""
+
+    name: str
+    text: str
+    secrets: list["Span"] = field(default_factory=list)
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return re.split("\r\n|[\n\r\x85\u2028\u2029]", self.text)
+
+    def printable_line(self, number: int) -> str:
+        line = self.lines[number] if number < len(self.lines) else ""
+        hidden = [hit.span(hit.lastindex or 0) for hit in _LOOKS_SECRET.finditer(line)]
+        hidden += [span.columns_on(number) for span in self.secrets if span.line <= number <= span.end_line]
+        for start, end in hidden:
+            if not line[start:end].lstrip("\"'").startswith("${"):
+                line = line[:start] + "*" * len(line[start:end]) + line[end:]
+        return "".join(char if char.isprintable() else " " for char in line)
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of a source. Lines and columns count from 0."""
+
+    source: Source
+    line: int = 0
+    column: int = 0
+    end_line: int = 0
+    end_column: int = 0
+
+    def columns_on(self, line: int) -> tuple[int, int]:
+        return (
+            self.column if line == self.line else 0,
+            self.end_column if line == self.end_line else len(self.source.lines[line]),
+        )
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    span: Span
+    message: str
+    hint: str = ""
+    severity: Literal["error", "warning"] = "error"
+
+    def __str__(self) -> str:
+        span = self.span
+        heading = f"{span.source.name}:{span.line + 1}:{span.column + 1}: {self.severity}: {self.message}"
+        line = span.source.printable_line(span.line)
+        if not line.strip():
+            return f"{heading}\n  {self.hint}".rstrip()
+        start, end = span.columns_on(span.line)
+        skip = max(0, start - _EXCERPT_WIDTH // 2) if len(line) > _EXCERPT_WIDTH else 0
+        carets = " " * (start - skip) + "^" * max(1, min(end, skip + _EXCERPT_WIDTH) - start)
+        number = str(span.line + 1)
+        return (
+            f"{heading}\n"
+            f"  {number} | {line[skip : skip + _EXCERPT_WIDTH]}\n"
+            f"  {' ' * len(number)} | {carets} {self.hint}"
+        ).rstrip()
+
+    def as_json(self) -> dict[str, str | int]:
+        return {
+            "file": self.span.source.name,
+            "line": self.span.line + 1,
+            "column": self.span.column + 1,
+            "severity": self.severity,
+            "message": self.message,
+            "hint": self.hint,
+        }
+
+
+class ConfigError(FatalError):
+    """The config is invalid. `diagnostics` holds every problem found."""
+
+    def __init__(self, diagnostics: list[Diagnostic]) -> None:
+        super().__init__()
+        self.diagnostics = diagnostics
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.diagnostics))
+
+
+class Report:
+    """Collects diagnostics, so that all of a file's problems are shown at once."""
+
+    def __init__(self) -> None:
+        # An alias can bring the same mistake up many times.
+        self._found: dict[Diagnostic, None] = {}
+
+    def error(self, span: Span, message: str, hint: str = "") -> None:
+        self._found[Diagnostic(span, message, hint)] = None
+
+    def warning(self, span: Span, message: str, hint: str = "") -> None:
+        self._found[Diagnostic(span, message, hint, "warning")] = None
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        return sorted(self._found, key=lambda found: (found.span.source.name, found.span.line, found.span.column))
+
+    @property
+    def has_errors(self) -> bool:
+        return any(found.severity == "error" for found in self._found)

@@ -1,0 +1,78 @@
+"""The top level of a config."""
+
+from dataclasses import field
+from typing import Any, ClassVar, Literal
+
+from streamproc.core.fields import Duration, Settings
+from streamproc.core.input import Input
+from streamproc.core.output import Output
+from streamproc.core.processor import Processor
+
+
+class Logger(Settings):
+    lacks: ClassVar[dict[str, Any]] = {
+        "file": {"path": "", "rotate": False, "rotate_max_age_days": 0},
+        "log_all_errors": False,
+    }
+
+    level: Literal["OFF", "NONE", "FATAL", "ERROR", "WARN", "INFO", "DEBUG", "TRACE", "ALL"] = "INFO"
+    """The least severe level that is written."""
+
+    format: Literal["logfmt", "json"] = "logfmt"
+    """How each line is written."""
+
+    add_timestamp: bool = False
+    """Begin each line with the time."""
+
+    level_name: str = "level"
+    """The key of the level."""
+
+    timestamp_name: str = "time"
+    """The key of the time."""
+
+    message_name: str = "msg"
+    """The key of the text."""
+
+    static_fields: dict[str, str] = field(default_factory=lambda: {"@service": "streamproc"})
+    """Fields added to every line."""
+
+
+class Pipeline(Settings):
+    lacks: ClassVar[dict[str, Any]] = {"threads": -1}
+
+    processors: list[Processor] = field(default_factory=list)
+    """What every message goes through, in order."""
+
+
+class Config(Settings):
+    """A streamproc config."""
+
+    lacks: ClassVar[dict[str, Any]] = {
+        "http": {"enabled": False},
+        "buffer": {"none": {}},
+        "metrics": {"none": {}, "mapping": ""},
+        "tracer": {"none": {}},
+        "error_handling": {"strategy": "none"},
+        "shutdown_delay": "0s",
+        "input_resources": [],
+        "processor_resources": [],
+        "output_resources": [],
+        "cache_resources": [],
+        "rate_limit_resources": [],
+        "tests": [],
+    }
+
+    input: Input | None = None
+    """Where messages come from; by default, `stdin`."""
+
+    pipeline: Pipeline = field(default_factory=Pipeline)
+    """What is done to them."""
+
+    output: Output | None = None
+    """Where they go; by default, `stdout`."""
+
+    logger: Logger = field(default_factory=Logger)
+    """The log, which goes to stderr."""
+
+    shutdown_timeout: Duration = 20.0
+    """How long a stop may take before the run ends with status 1."""

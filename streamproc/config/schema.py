@@ -1,0 +1,30 @@
+"""The JSON Schema of a config, for editors."""
+
+from streamproc.config.blocks import block_of
+from streamproc.config.docstrings import summary
+from streamproc.config.model import Config
+from streamproc.config.shape import Schema
+from streamproc.core.component import Component
+from streamproc.core.registry import KINDS, Registry
+
+
+def config_schema(registry: Registry) -> Schema:
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "streamproc config",
+        **block_of(Config).schema(),
+        "patternProperties": {"^x-": {"description": "A place for YAML anchors."}},
+        "$defs": {kind: _any_of(registry.components(kind)) for kind in KINDS},
+    }
+
+
+def _any_of(components: list[type[Component]]) -> Schema:
+    block = block_of(components[0])
+    beside = {name: block.field_schema(name) for name, field in block.fields.items() if field.beside}
+    named = {each.name: {"description": summary(each), **block_of(each).schema()} for each in components}
+    return {
+        "type": "object",
+        "properties": {**beside, "type": {"enum": list(named)}, **named},
+        "additionalProperties": False,
+        "anyOf": [{"required": ["type"]}, {"oneOf": [{"required": [name]} for name in named]}],
+    }
