@@ -1,0 +1,54 @@
+"""Embedding streamproc: load a config, validate it, run it.
+
+```python
+config = streamproc.load("config.yaml")
+await streamproc.Pipeline(config).run()
+```
+"""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from streamproc.config.diagnostics import ConfigError, Diagnostic
+from streamproc.config.loader import Loaded, Loader
+from streamproc.config.model import Config
+from streamproc.core.errors import FatalError
+from streamproc.core.registry import Registry
+from streamproc.engine.pipeline import Pipeline
+from streamproc.version import __version__
+
+__all__ = [
+    "Config",
+    "ConfigError",
+    "Diagnostic",
+    "FatalError",
+    "Pipeline",
+    "__version__",
+    "load",
+    "loads",
+    "validate",
+]
+
+
+def load(path: str | Path, *, plugins: Iterable[str | Path] = (), env: Mapping[str, str] = os.environ) -> Config:
+    """The config in a file. Raises `ConfigError`, which lists every problem."""
+    return _checked(Loader(Registry(plugins), env).load_file(Path(path)))
+
+
+def loads(text: str, *, plugins: Iterable[str | Path] = (), env: Mapping[str, str] = os.environ) -> Config:
+    """`load`, from YAML text."""
+    return _checked(Loader(Registry(plugins), env).load_text(text))
+
+
+def validate(
+    path: str | Path, *, plugins: Iterable[str | Path] = (), env: Mapping[str, str] = os.environ
+) -> list[Diagnostic]:
+    """The errors and warnings of a config file. No connection is opened."""
+    return Loader(Registry(plugins), env).load_file(Path(path)).diagnostics
+
+
+def _checked(loaded: Loaded) -> Config:
+    if loaded.config is None:
+        raise ConfigError(loaded.diagnostics)
+    return loaded.config

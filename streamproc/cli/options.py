@@ -1,0 +1,99 @@
+"""The options that say which config to load and how. They may stand before or after the subcommand."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from streamproc.config.loader import Loader
+from streamproc.config.model import Config
+from streamproc.core.errors import FatalError, describe
+from streamproc.core.log import LEVELS
+from streamproc.core.registry import Registry
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+@dataclass
+class Options:
+    config: Path | None = None
+    plugins: list[Path] = field(default_factory=list)
+    env_files: list[Path] = field(default_factory=list)
+    overrides: list[str] = field(default_factory=list)
+    log_level: str | None = None
+
+    @cached_property
+    def loader(self) -> Loader:
+        for path in self.env_files:
+            _load_env_file(path)
+        level = [f"logger.level={self.log_level}"] if self.log_level else []
+        return Loader(Registry(self.plugins), overrides=self.overrides + level)
+
+    def load(self) -> Config:
+        """The config, after printing its diagnostics. If it is invalid, the command ends with status 1."""
+        loaded = self.loader.load_file(self.config) if self.config else self.loader.load_text("")
+        for diagnostic in loaded.diagnostics:
+            click.echo(diagnostic, err=True)
+        if loaded.config is None:
+            raise SystemExit(1)
+        return loaded.config
+
+
+def _load_env_file(path: Path) -> None:
+    from dotenv import load_dotenv
+
+    try:
+        with path.open(encoding="utf-8-sig") as stream:
+            load_dotenv(stream=stream, override=True, interpolate=False)
+    except (OSError, ValueError) as error:
+        raise FatalError(f"cannot read the env file {path}: {describe(error).removeprefix(f'{path}: ')}") from None
+
+
+def _remember(context: click.Context, parameter: click.Parameter, value: Any) -> None:
+    options, name = context.ensure_object(Options), parameter.name or ""
+    if parameter.multiple:
+        getattr(options, name).extend(value)
+    elif value is not None:
+        setattr(options, name, value)
+
+
+def _option(*names: str, **settings: Any) -> Callable[[Command], Command]:
+    return click.option(*names, expose_value=False, callback=_remember, **settings)
+
+
+def plugin_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds `--plugins`, and passes the command its `Options`."""
+    return _option(
+        "--plugins",
+        type=click.Path(path_type=Path),
+        multiple=True,
+        envvar="STREAMPROC_PLUGINS",
+        help=f"A plugin file, or a folder of them. Also STREAMPROC_PLUGINS, separated by '{os.pathsep}'.",
+    )(click.make_pass_decorator(Options, ensure=True)(command))
+
+
+def config_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    path = click.Path(path_type=Path, readable=False)
+    levels = click.Choice([*LEVELS, "ALL", "OFF", "NONE"], case_sensitive=False)
+    command = plugin_options(command)
+    for names, settings in [
+        (
+            ("--log.level", "log_level"),
+            {"type": levels, "metavar": "LEVEL", "help": "Override logger.level."},
+        ),
+        (
+            ("-e", "--env-file", "env_files"),
+            {"type": path, "multiple": True, "help": "Set variables from a file."},
+        ),
+        (
+            ("-s", "--set", "overrides"),
+            {"metavar": "PATH=VALUE", "multiple": True, "help": "Override a field."},
+        ),
+        (("-c", "--config"), {"type": path, "help": "The config file."}),
+    ]:
+        command = _option(*names, **settings)(command)
+    return command

@@ -1,0 +1,76 @@
+"""Running a job as the whole of a process: signals, foreign logs and the exit status."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import threading
+from collections.abc import Awaitable, Callable
+
+from streamproc.core.errors import FatalError
+from streamproc.core.log import Log
+
+_GRACE_SECONDS = 1.0
+"""After a second signal, how long inputs get to commit what was already delivered."""
+
+
+def run_process(job: Callable[[], Awaitable[object]], stop: Callable[[], None], log: Log) -> None:
+    """Run `job`. The first SIGTERM or SIGINT calls `stop`, and a second ends the process at once."""
+    _adopt_library_logs(log)
+    # Messages hold no cycles, and looking for some in every chunk costs a tenth of the throughput.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
+    try:
+        asyncio.run(_with_signals(job, stop, log))
+    except FatalError as error:
+        failure = str(error)
+    except asyncio.CancelledError:
+        failure = "stopped at once; what was not delivered is not acknowledged"
+    else:
+        return
+    if log.logger.isEnabledFor(logging.CRITICAL):
+        log.write(logging.CRITICAL, failure, {})
+        raise SystemExit(1)
+    raise FatalError(failure)
+
+
+async def _with_signals(job: Callable[[], Awaitable[object]], stop: Callable[[], None], log: Log) -> None:
+    loop, task = asyncio.get_running_loop(), asyncio.ensure_future(job())
+
+    def drain() -> None:
+        log.info("stopping: delivering what was read; signal again to stop at once")
+        stop()
+
+    def on_first(*_: object) -> None:
+        _on_signal(on_second)
+        loop.call_soon_threadsafe(drain)
+
+    def on_second(*_: object) -> None:
+        # Not through the loop alone, which a runaway plugin may be blocking.
+        timer = threading.Timer(_GRACE_SECONDS, os._exit, [1])
+        timer.daemon = True
+        timer.start()
+        loop.call_soon_threadsafe(task.cancel)
+
+    _on_signal(on_first)
+    try:
+        await task
+    finally:
+        _on_signal(lambda *_: None)
+
+
+def _on_signal(handler: Callable[..., None]) -> None:
+    for number in signal.SIGTERM, signal.SIGINT:
+        signal.signal(number, handler)
+
+
+def _adopt_library_logs(log: Log) -> None:
+    """Libraries narrate each retry. Components report what matters themselves, so that is shown only to debug."""
+
+    class Adopted(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            level = record.levelno if record.name.startswith("streamproc") else logging.DEBUG
+            log.write(level, record.getMessage(), {"logger": record.name})
+
+    logging.basicConfig(handlers=[Adopted()], level=logging.INFO, force=True)

@@ -1,0 +1,19 @@
+from pathlib import Path
+
+import click
+
+from streamproc.cli.options import Options, config_options
+from streamproc.cli.process import run_process
+from streamproc.engine.pipeline import Pipeline
+
+
+@click.command("run")
+@click.argument("file", type=click.Path(path_type=Path, readable=False), required=False)
+@config_options
+def command(options: Options, file: Path | None) -> None:
+    """Run a config. With no input or output in it, stdin and stdout are used."""
+    if file and options.config:
+        raise click.UsageError("name the config once: as FILE, or with -c")
+    options.config = file or options.config
+    pipeline = Pipeline(options.load())
+    run_process(pipeline.run, pipeline.stop, pipeline.context.log)

@@ -1,0 +1,30 @@
+import json
+
+import click
+
+from streamproc.cli.options import Options, config_options
+from streamproc.cli.paths import config_files
+
+
+@click.command("validate")
+@click.argument("paths", nargs=-1, type=click.Path(readable=False))
+@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", help="How to print.")
+@config_options
+def command(options: Options, paths: tuple[str, ...], form: str) -> None:
+    """Check configs without running them (alias: lint).
+
+    PATHS are files, folders or globs. The status is 1 if there are errors, and 0 on warnings alone.
+    """
+    files = config_files([*paths, *([str(options.config)] if options.config else [])])
+    if not files:
+        raise click.UsageError("name a file, folder or glob to check")
+    diagnostics = [found for file in files for found in options.loader.load_file(file).diagnostics]
+    errors = sum(diagnostic.severity == "error" for diagnostic in diagnostics)
+    if form == "json":
+        click.echo(json.dumps([diagnostic.as_json() for diagnostic in diagnostics], indent=2))
+    else:
+        for diagnostic in diagnostics:
+            click.echo(diagnostic)
+        counts = {"file": len(files), "error": errors, "warning": len(diagnostics) - errors}
+        click.echo(", ".join(f"{n} {noun}{'' if n == 1 else 's'}" for noun, n in counts.items()), err=True)
+    raise SystemExit(1 if errors else 0)

@@ -1,0 +1,1 @@
+"""What the inputs and outputs of one protocol share."""

@@ -1,0 +1,65 @@
+"""Reading and writing files, pipes and terminals without stalling the event loop."""
+
+import asyncio
+import os
+import select
+import stat
+import threading
+from collections.abc import AsyncIterator
+from concurrent.futures import Future
+
+BLOCK_SIZE = 64 * 1024
+"""Small enough that a block's parsed documents stay in the processor's cache."""
+
+
+async def read_blocks(descriptor: int) -> AsyncIterator[bytes]:
+    """Nothing is read ahead, so a stop leaves the rest of a pipe in the pipe."""
+    can_wait = not _is_regular(descriptor)
+    while True:
+        if can_wait and not select.select([descriptor], [], [], 0)[0]:
+            await _readable(descriptor)
+        if not (block := os.read(descriptor, BLOCK_SIZE)):
+            return
+        yield block
+
+
+async def write_all(descriptor: int, data: bytes) -> None:
+    if _is_regular(descriptor):
+        _write_all(descriptor, data)
+        return
+    # A pipe can block for ever. A daemon thread, unlike the loop's executor, does not then hold up the exit.
+    written: Future[None] = Future()
+
+    def write() -> None:
+        if written.set_running_or_notify_cancel():
+            try:
+                _write_all(descriptor, data)
+            except OSError as error:
+                written.set_exception(error)
+            else:
+                written.set_result(None)
+
+    threading.Thread(target=write, daemon=True).start()
+    await asyncio.wrap_future(written)
+
+
+def _write_all(descriptor: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:
+            select.select([], [descriptor], [])
+
+
+def _is_regular(descriptor: int) -> bool:
+    return stat.S_ISREG(os.fstat(descriptor).st_mode)
+
+
+async def _readable(descriptor: int) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(descriptor, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(descriptor)

@@ -1,0 +1,51 @@
+"""Log lines as logfmt or JSON."""
+
+import logging
+import re
+from typing import TextIO
+
+from streamproc.config.model import Logger
+from streamproc.core import json
+from streamproc.core.clock import Clock
+from streamproc.core.log import LEVELS, Log
+from streamproc.core.values import Value
+
+_THRESHOLDS = LEVELS | {"ALL": 1, "OFF": 100, "NONE": 100}
+_BARE = re.compile(r"[\w\-./@^+]+", re.ASCII)
+
+
+def open_log(settings: Logger, clock: Clock, stream: TextIO | None = None) -> Log:
+    """A log of its own, on stderr unless `stream` is given. Python's global logging is left alone."""
+    handler = logging.StreamHandler(stream)
+    handler.setFormatter(_Formatter(settings, clock))
+    logger = logging.Logger("streamproc", _THRESHOLDS[settings.level])
+    logger.addHandler(handler)
+    return Log(logger)
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, settings: Logger, clock: Clock) -> None:
+        self._settings = settings
+        self._clock = clock
+
+    def format(self, record: logging.LogRecord) -> str:
+        settings = self._settings
+        line = {settings.timestamp_name: str(self._clock.now())} if settings.add_timestamp else {}
+        line[settings.level_name] = {5: "trace", 50: "fatal"}.get(record.levelno, record.levelname.lower())
+        line[settings.message_name] = record.getMessage()
+        for name, value in sorted({**settings.static_fields, **getattr(record, "fields", {})}.items()):
+            line[f"fields.{name}" if name in line else name] = value
+        if settings.format == "json":
+            return "{" + ",".join(f"{_json(name)}:{_json(value)}" for name, value in line.items()) + "}"
+        return " ".join(f"{_logfmt(name)}={_logfmt(value)}" for name, value in line.items())
+
+
+def _json(value: Value) -> str:
+    if isinstance(value, str | bytes):
+        value = json.to_bytes(value).decode(errors="replace")
+    return json.encode(value).decode()
+
+
+def _logfmt(value: Value) -> str:
+    text = json.to_text(value)
+    return text if _BARE.fullmatch(text) else _json(text)

@@ -1,0 +1,71 @@
+"""One config, wired up and run."""
+
+from contextlib import suppress
+from typing import TextIO, TypeVar, cast
+
+from streamproc.config.model import Config
+from streamproc.core.clock import Clock
+from streamproc.core.context import Context, Tally
+from streamproc.core.durations import format_duration
+from streamproc.core.errors import FatalError, OutputClosed
+from streamproc.core.input import Input, run_input
+from streamproc.core.output import Output, attach_output
+from streamproc.core.processor import attach_processors
+from streamproc.core.registry import builtin
+from streamproc.engine.logs import open_log
+
+End = TypeVar("End", Input, Output)
+
+
+class Pipeline:
+    """`await Pipeline(config).run()`. Logs go to `log_to`, by default stderr."""
+
+    def __init__(self, config: Config, *, clock: Clock | None = None, log_to: TextIO | None = None) -> None:
+        clock = clock or Clock()
+        self.config = config
+        self.context = Context(clock=clock, log=open_log(config.logger, clock, log_to))
+
+    def stop(self) -> None:
+        """Stop reading. `run` returns once what was read is delivered and committed."""
+        self.context.stop.request()
+
+    async def run(self) -> Tally:
+        """Run to the end of the input, or until `stop`. Raises `FatalError` if the job cannot succeed."""
+        with suppress(OutputClosed):
+            await self._flow_until_overdue()
+            self._summarise()
+        return self.context.tally
+
+    async def _flow_until_overdue(self) -> None:
+        clock, allowed = self.context.clock, self.config.shutdown_timeout
+        deadline = clock.timeout(None)
+        try:
+            async with deadline:
+                with self.context.stop.notifying(lambda: deadline.reschedule(clock.elapsed() + allowed)):
+                    await self._flow()
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise FatalError(
+                f"messages were still undelivered {format_duration(allowed)} after the stop, and were not "
+                "acknowledged; raise shutdown_timeout if the output needs longer"
+            ) from None
+
+    async def _flow(self) -> None:
+        config, context = self.config, self.context
+        async with (
+            attach_output(config.output or _default(Output, "stdout"), context) as output,
+            attach_processors(config.pipeline.processors, context, output) as front,
+        ):
+            await run_input(config.input or _default(Input, "stdin"), context, front)
+
+    def _summarise(self) -> None:
+        tally, log = self.context.tally, self.context.log
+        summary = f"finished: {tally.read} read, {tally.written} written, {tally.errored} failed in a processor"
+        if tally.discarded:
+            summary += f", {tally.discarded} discarded"
+        (log.warn if tally.errored or tally.discarded else log.info)(summary)
+
+
+def _default(base: type[End], name: str) -> End:
+    return cast(End, builtin(base.kind, name)(place=f"root.{base.kind}"))

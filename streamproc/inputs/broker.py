@@ -1,0 +1,20 @@
+from typing import Annotated
+
+from streamproc.core.merging import merging
+from streamproc.core.sink import Sink
+from streamproc.plugin import BatchingInput, Context, Input, Positive, Within
+
+
+class Broker(BatchingInput, name="broker"):
+    """Read several inputs at the same time, until all have ended."""
+
+    inputs: Annotated[list[Input], Within(1)]
+    """The inputs."""
+
+    copies: Positive = 1
+    """How many of each input to run."""
+
+    async def run(self, context: Context, sink: Sink) -> None:
+        async with self.batching.before(sink, context) as front, merging(context, front) as start:
+            for input in self.inputs * self.copies:
+                start(input)

@@ -1,0 +1,91 @@
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import ClassVar
+
+from streamproc.bloblang import BoundMapping
+from streamproc.core.pace import Pace
+from streamproc.plugin import (
+    Batch,
+    Chunk,
+    Chunks,
+    Context,
+    Count,
+    Duration,
+    FatalError,
+    Mapping,
+    MappingError,
+    Positive,
+    ReplayingInput,
+)
+
+_LARGEST_CHUNK = 1024
+_FAILURES_IN_A_ROW = 10
+
+
+class Generate(ReplayingInput, name="generate"):
+    """Make messages from a mapping, at an interval."""
+
+    rereads: ClassVar[bool] = True
+
+    mapping: Mapping
+    """What makes each message. If it fails ten times in a row, the run ends."""
+
+    interval: Duration | None = 1.0
+    """The time between batches; the first comes at once. With `""`, as fast as the pipeline takes them."""
+
+    count: Count = 0
+    """End after this many messages; 0 is never."""
+
+    batch_size: Positive = 1
+    """How many messages are in each batch."""
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Chunks]:
+        maker = _Maker(self.mapping.bind(context), self.count, context)
+        yield (self._at_interval(maker, self.interval, context) if self.interval else self._flat_out(maker, context))
+
+    async def _at_interval(self, maker: "_Maker", interval: float, context: Context) -> Chunks:
+        clock = context.clock
+        due = clock.elapsed()
+        while maker.remaining:
+            await clock.sleep(due - clock.elapsed())
+            # Ticks that passed while the pipeline was busy collapse into this one.
+            due += interval * (max(0, (clock.elapsed() - due) // interval) + 1)
+            yield Chunk.of_batches([maker.batch(self.batch_size)])
+
+    async def _flat_out(self, maker: "_Maker", context: Context) -> Chunks:
+        # Making messages long before their turn would show in `now()`.
+        pace = Pace(context)
+        while maker.remaining:
+            batches = math.ceil(min(pace.size, _LARGEST_CHUNK) / self.batch_size)
+            if chunk := Chunk.of_batches([maker.batch(self.batch_size) for _ in range(batches)]):
+                with pace.timing(len(chunk)):
+                    yield chunk
+            else:
+                await context.clock.sleep(0.001)
+
+
+class _Maker:
+    def __init__(self, mapping: BoundMapping, count: int, context: Context) -> None:
+        self.remaining = count or math.inf
+        self._mapping = mapping
+        self._context = context
+        self._failures = 0
+
+    def batch(self, size: int) -> Batch:
+        batch = []
+        for _ in range(int(min(size, self.remaining))):
+            try:
+                message = self._mapping.map()
+            except MappingError as error:
+                self._failures += 1
+                if self._failures == _FAILURES_IN_A_ROW:
+                    raise FatalError(f"generate's mapping failed {self._failures} times in a row: {error}") from None
+                self._context.log.error(f"cannot generate a message: {error}")
+                continue
+            self._failures = 0
+            if message is not None:
+                batch.append(message)
+        self.remaining -= len(batch)
+        return batch

@@ -1,0 +1,165 @@
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import field, replace
+
+from streamproc.core.activity import Activity
+from streamproc.core.backoff import growing_delays
+from streamproc.core.durations import format_duration
+from streamproc.core.errors import Withdrawn
+from streamproc.core.input import run_input
+from streamproc.core.sink import Relay, Sink
+from streamproc.core.stop import Stop
+from streamproc.core.stopwatch import Stopwatch
+from streamproc.plugin import (
+    Ack,
+    Chunk,
+    Context,
+    Duration,
+    Input,
+    Mapping,
+    MappingError,
+    Positive,
+    Problem,
+    Settings,
+)
+
+
+class RestartBackoff(Settings):
+    initial_interval: Duration = 0.001
+    """The first pause before a restart."""
+
+    max_interval: Duration = 0.1
+    """The pause grows to this while restarts bring no message."""
+
+    def delays(self) -> Iterator[float]:
+        # Even a zero in the config must not make a busy loop.
+        return growing_delays(max(self.initial_interval, 0.001), max(self.max_interval, 0.001))
+
+
+class ReadUntil(Input, name="read_until"):
+    """Read another input until a message passes a check, a count is reached, or it falls idle.
+
+    The message that ends it is delivered, with the metadata `bento_read_until: final`. Nothing after it is
+    delivered or acknowledged.
+    """
+
+    input: Input
+    """The input to read."""
+
+    check: Mapping | None = None
+    """End after the batch for whose first message this is true. If it fails, that is logged and counts as false."""
+
+    idle_timeout: Duration | None = None
+    """End after waiting this long for a message. Time spent connecting or delivering does not count."""
+
+    max_messages: Positive | None = None
+    """End after exactly this many messages, even in the middle of a batch."""
+
+    restart_input: bool = False
+    """Open the input again whenever it ends by itself."""
+
+    restart_backoff: RestartBackoff = field(default_factory=RestartBackoff)
+    """The pause before each restart."""
+
+    def problems(self) -> Iterable[Problem]:
+        if self.check is None and self.idle_timeout is None and self.max_messages is None:
+            yield Problem("read_until needs a way to end", hint="set check, idle_timeout or max_messages")
+
+    async def run(self, context: Context, sink: Sink) -> None:
+        with context.stop.child() as stop:
+            gate = _Gate(self, context, stop, sink)
+            try:
+                await gate.read()
+            finally:
+                gate.idle.reset()
+
+
+class _Gate(Relay):
+    """Lets messages through until the final one."""
+
+    def __init__(self, settings: ReadUntil, context: Context, stop: Stop, sink: Sink) -> None:
+        super().__init__(sink)
+        self._settings = settings
+        self._check = settings.check.bind(context) if settings.check else None
+        self._context = replace(context, stop=stop, activity=Activity(context.activity, self._on_activity))
+        self.idle = Stopwatch(context.clock, settings.idle_timeout, self._on_idle)
+        self._passed = 0
+        self._final: tuple[Ack, int] | None = None
+        self._delays = settings.restart_backoff.delays()
+        self._closing = ExitStack()
+
+    async def read(self) -> None:
+        stop = self._context.stop
+        while not stop.requested:
+            with self._closing:
+                await run_input(self._settings.input, self._context, self)
+            if not self._settings.restart_input:
+                return
+            async with stop.interrupting():
+                await self._context.clock.sleep(next(self._delays))
+
+    async def send(self, chunk: Chunk) -> None:
+        with self._context.activity.busy():
+            self.idle.reset()
+            self._delays = self._settings.restart_backoff.delays()
+            if chunk.ack.replayed:
+                # These were let through and counted before.
+                await self.sink.send(self._marked_again(chunk))
+            elif self._final is None:
+                await self.sink.send(self._up_to_final(chunk))
+            else:
+                chunk.fail(Withdrawn())
+                chunk.done()
+
+    async def flush(self, final: bool) -> None:
+        restarts = final and self._settings.restart_input and not self._context.stop.requested
+        if restarts:
+            # The child has ended. Waiting for its acknowledgements is not idleness.
+            self._closing.enter_context(self._context.activity.busy())
+        with self._context.activity.busy():
+            await self.sink.flush(final and not restarts)
+
+    def _up_to_final(self, chunk: Chunk) -> Chunk:
+        limit = self._settings.max_messages
+        room = min(len(chunk), limit - self._passed) if limit else len(chunk)
+        if (span := self._first_passing(chunk, room)) is not None:
+            final, end = span.start, min(span.stop, room)
+        elif self._passed + room == limit:
+            final, end = room - 1, room
+        else:
+            self._passed += room
+            return chunk
+        self._final = chunk.ack, chunk.origins[final]
+        self._context.stop.request()
+        chunk.fail(Withdrawn(), range(end, len(chunk)))
+        return _marked(chunk.with_only(range(end)), final)
+
+    def _first_passing(self, chunk: Chunk, room: int) -> range | None:
+        if self._check is not None:
+            for span, batch in zip(chunk.spans(), chunk.batches(), strict=True):
+                if span.start >= room:
+                    break
+                try:
+                    if self._check.check(batch[0], batch):
+                        return span
+                except MappingError as error:
+                    self._context.log.error(f"the check failed, and counts as false: {error}")
+        return None
+
+    def _marked_again(self, chunk: Chunk) -> Chunk:
+        if self._final is not None and chunk.ack is self._final[0] and self._final[1] in chunk.origins:
+            return _marked(chunk, chunk.origins.index(self._final[1]))
+        return chunk
+
+    def _on_activity(self) -> None:
+        self.idle.run(self._context.activity.is_waiting and not self._context.stop.requested)
+
+    def _on_idle(self) -> None:
+        self._context.log.info(f"no message for {format_duration(self._settings.idle_timeout or 0)}, ending")
+        self._context.stop.request()
+
+
+def _marked(chunk: Chunk, index: int) -> Chunk:
+    messages = list(chunk.messages)
+    messages[index] = messages[index].with_meta(bento_read_until="final")
+    return chunk.with_messages(messages)

@@ -1,0 +1,15 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from streamproc.plugin import Chunk, Context, Output, Writer
+
+
+class Drop(Output, name="drop"):
+    """Acknowledge messages and keep nothing."""
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Writer]:
+        async def discard(chunk: Chunk) -> None:
+            pass
+
+        yield Writer(discard)

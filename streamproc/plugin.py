@@ -1,0 +1,55 @@
+"""All that a plugin imports. The built-in components use the same names."""
+
+from streamproc.bloblang import Interpolation, Mapping, MappingError
+from streamproc.core.ack import Ack, Failures
+from streamproc.core.chunk import Chunk
+from streamproc.core.context import Context
+from streamproc.core.errors import FatalError, Rejected, Undeliverable
+from streamproc.core.fields import Count, Duration, Positive, Problem, Secret, Settings, Within
+from streamproc.core.input import Chunks, Input, ReplayingInput
+from streamproc.core.message import Batch, Message
+from streamproc.core.output import Output, PartlyFailed, Writer
+from streamproc.core.processor import Processor, Step, each_batch, each_in_batch, each_message
+from streamproc.core.scanner import ByteStream, Scanner
+from streamproc.core.values import Timestamp, Value
+from streamproc.engine.batching import Batching, BatchingInput, BatchingOutput
+
+__all__ = [
+    "Ack",
+    "Batch",
+    "Batching",
+    "BatchingInput",
+    "BatchingOutput",
+    "ByteStream",
+    "Chunk",
+    "Chunks",
+    "Context",
+    "Count",
+    "Duration",
+    "Failures",
+    "FatalError",
+    "Input",
+    "Interpolation",
+    "Mapping",
+    "MappingError",
+    "Message",
+    "Output",
+    "PartlyFailed",
+    "Positive",
+    "Problem",
+    "Processor",
+    "Rejected",
+    "ReplayingInput",
+    "Scanner",
+    "Secret",
+    "Settings",
+    "Step",
+    "Timestamp",
+    "Undeliverable",
+    "Value",
+    "Within",
+    "Writer",
+    "each_batch",
+    "each_in_batch",
+    "each_message",
+]

@@ -1,0 +1,53 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import field
+from typing import Literal
+
+from streamproc.core.log import LEVELS
+from streamproc.plugin import (
+    Batch,
+    Context,
+    Interpolation,
+    Mapping,
+    MappingError,
+    Message,
+    Processor,
+    Step,
+    each_in_batch,
+)
+
+
+class Log(Processor, name="log"):
+    """Write a log line for each message, and pass it on unchanged."""
+
+    level: Literal["FATAL", "ERROR", "WARN", "INFO", "DEBUG", "TRACE"] = "INFO"
+    """The level of the line."""
+
+    message: Interpolation = field(default_factory=lambda: Interpolation.parse(""))
+    """The text of the line."""
+
+    fields_mapping: Mapping | None = None
+    """A mapping to an object, whose fields are added to the line."""
+
+    fields: dict[str, Interpolation] = field(default_factory=dict)
+    """Fields added to the line; the older form of `fields_mapping`."""
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Step]:
+        text = self.message.bind(context)
+        mapping = self.fields_mapping.bind(context) if self.fields_mapping else None
+        fields = {name: value.bind(context) for name, value in self.fields.items()}
+
+        def write(message: Message, batch: Batch, index: int) -> Message:
+            try:
+                mapped = mapping.query(message, batch, index) if mapping else {}
+                if not isinstance(mapped, dict):
+                    raise MappingError("fields_mapping must give an object")
+                filled = {name: value.text(message, batch, index) for name, value in fields.items()}
+                context.log.write(LEVELS[self.level], text.text(message, batch, index), mapped | filled)
+            except MappingError as error:
+                # As in Bento, a log line that cannot be made does not flag the message.
+                context.log.error(f"cannot make the log line: {error}")
+            return message
+
+        yield each_in_batch(context, write)

@@ -1,0 +1,9 @@
+from typing import ClassVar
+
+from streamproc.processors.mapping import MappingProcessor
+
+
+class Mutation(MappingProcessor, name="mutation"):
+    """Change each message with a Bloblang mapping, in which `root` starts as the message."""
+
+    mutates: ClassVar[bool] = True

@@ -1,0 +1,15 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from streamproc.plugin import Chunk, Context, Processor, Step
+
+
+class Noop(Processor, name="noop"):
+    """Pass messages on unchanged."""
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Step]:
+        async def unchanged(chunk: Chunk) -> Chunk:
+            return chunk
+
+        yield unchanged

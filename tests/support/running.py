@@ -1,0 +1,162 @@
+"""Running configs: in this process, or through the real command."""
+
+import asyncio
+import io
+import os
+import socket
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pytest
+
+from streamproc import ConfigError, FatalError, Pipeline
+from streamproc.config.loader import Loader
+from streamproc.core.registry import Registry
+from tests.support.virtual_time import VirtualClock, VirtualLoop
+
+ROOT = Path(__file__).parents[2]
+SHARED = ROOT.parent / "shared"
+REGISTRY = Registry([Path(__file__).with_name("probes.py")])
+Record = sys.modules[REGISTRY.find("output", "collect").__module__].Record
+COMMAND = [sys.executable, "-m", "streamproc"]
+
+
+def load(text, env=None, overrides=()):
+    return Loader(REGISTRY, env or {}, overrides).load_text(textwrap.dedent(text).lstrip("\n"), "config.yaml")
+
+
+def problems(text, **options):
+    """The diagnostics of a config, as the user reads them."""
+    return "\n".join(map(str, load(text, **options).diagnostics))
+
+
+@dataclass
+class Run:
+    """A pipeline whose output, unless the config has one, is `collect`."""
+
+    pipeline: Pipeline
+    record: Record
+    _log: io.StringIO
+    error: str | None = None
+    seconds: float = 0.0
+
+    @classmethod
+    def of(cls, text, clock=None, env=None):
+        loaded = load(text, env)
+        if loaded.config is None:
+            raise ConfigError(loaded.diagnostics)
+        config = replace(loaded.config, output=loaded.config.output or REGISTRY.find("output", "collect")())
+        log = io.StringIO()
+        return cls(Pipeline(config, clock=clock, log_to=log), Record(), log)
+
+    async def finish(self, stop_after=None, fails=False):
+        Record.current = self.record
+        clock = self.pipeline.context.clock
+        if stop_after is not None:
+            clock.call_later(stop_after, self.pipeline.stop)
+        began = clock.elapsed()
+        try:
+            await self.pipeline.run()
+        except FatalError as error:
+            if not fails:
+                raise
+            self.error = str(error)
+        assert not fails or self.error, "the run was expected to fail"
+        self.seconds = round(clock.elapsed() - began, 6)
+        return self
+
+    def messages_in(self, name):
+        return [message for batch in self.record.batches[name] for message in batch]
+
+    def values_in(self, name):
+        return [message.value for message in self.messages_in(name)]
+
+    @property
+    def messages(self):
+        return self.messages_in("")
+
+    @property
+    def payloads(self):
+        return [message.data for message in self.messages]
+
+    @property
+    def values(self):
+        return self.values_in("")
+
+    @property
+    def batches(self):
+        return [[message.value for message in batch] for batch in self.record.batches[""]]
+
+    @property
+    def times(self):
+        return self.record.times[""]
+
+    @property
+    def log(self):
+        return self._log.getvalue()
+
+
+def on_virtual_time(coroutine):
+    with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+        return runner.run(coroutine)
+
+
+def run(text, *, stop_after=None, fails=False, env=None, clock=None):
+    """Run a config to its end on virtual time. Against real servers, use `await Run.of(text).finish()`."""
+    return on_virtual_time(Run.of(text, clock or VirtualClock(), env).finish(stop_after, fails))
+
+
+def streamproc(*arguments, stdin="", env=None, timeout=60):
+    """Run the real command to its end, in the current folder."""
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        input=stdin,
+        capture_output=True,
+        text=isinstance(stdin, str),
+        env=os.environ | (env or {}),
+        timeout=timeout,
+    )
+    assert "Traceback" not in str(done.stderr), done.stderr
+    return done
+
+
+@contextmanager
+def started(*arguments, **options):
+    """The real command, running. It is killed if it outlives the block."""
+    options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True} | options
+    with subprocess.Popen([*COMMAND, *map(str, arguments)], **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def write_config(text, name="config.yaml"):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text).lstrip("\n"))
+    return path
+
+
+def wait_until(condition, timeout=30):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return result
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def missing(reason):
+    """Skip for want of a server or tool. CI installs them all, so there it is a failure."""
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
