@@ -10,6 +10,7 @@ from streamproc.core.input import Chunks, Input, ReplayingInput
 from streamproc.core.message import Batch, Message
 from streamproc.core.output import Output, PartlyFailed, Writer
 from streamproc.core.processor import Processor, Step, each_batch, each_in_batch, each_message
+from streamproc.core.rate_limit import Limiter, RateLimit, RateLimitName
 from streamproc.core.scanner import ByteStream, Scanner
 from streamproc.core.values import Timestamp, Value
 from streamproc.engine.batching import Batching, BatchingInput, BatchingOutput
@@ -30,6 +31,7 @@ __all__ = [
     "FatalError",
     "Input",
     "Interpolation",
+    "Limiter",
     "Mapping",
     "MappingError",
     "Message",
@@ -38,6 +40,8 @@ __all__ = [
     "Positive",
     "Problem",
     "Processor",
+    "RateLimit",
+    "RateLimitName",
     "Rejected",
     "ReplayingInput",
     "Scanner",

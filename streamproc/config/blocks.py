@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from functools import cached_property, partial
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, NoReturn, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, NoReturn, Union, cast, get_args, get_origin, get_type_hints
 
 from streamproc.config import bento
 from streamproc.config.containers import Either, ListOf, MapOf, Optional
@@ -24,7 +24,7 @@ from streamproc.config.scalars import (
 from streamproc.config.shape import Invalid, Schema, Shape, Site, read_all
 from streamproc.core.component import Component
 from streamproc.core.errors import did_you_mean, nearest
-from streamproc.core.fields import BESIDE, DURATION, HIDDEN, Parsed, Secret, Settings, Within
+from streamproc.core.fields import BESIDE, DURATION, HIDDEN, Parsed, Reference, Secret, Settings, Within
 from streamproc.core.registry import KINDS, PluginError
 
 Given = dict[str, tuple[Scalar, Node]]
@@ -50,9 +50,10 @@ def shape_of(annotation: Any) -> Shape:
         return DurationText() if DURATION in marks else Number(annotation is int, bounds)
     if simple := {str: Text, Secret: SecretText, bool: Boolean, Any: Anything}.get(annotation):
         return simple()  # type: ignore[abstract]
-    for base, shape_type in (Parsed, Language), (Component, AnyComponent), (Settings, block_of):
+    families: dict[type, Any] = {Parsed: Language, Reference: Label, Component: AnyComponent, Settings: block_of}
+    for base, make in families.items():
         if isinstance(annotation, type) and issubclass(annotation, base):
-            return shape_type(annotation)  # type: ignore[arg-type]
+            return cast(Shape, make(annotation))
     raise PluginError(f"a config field cannot have the type {annotation!r}")
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from streamproc.config.blocks import block_of
 from streamproc.config.diagnostics import Diagnostic, Report, Source, Span
 from streamproc.config.document import parse_document
+from streamproc.config.links import Links
 from streamproc.config.model import Config
 from streamproc.config.overrides import apply_override
 from streamproc.config.shape import Invalid, Site
@@ -53,6 +54,8 @@ class Loader:
         if (root := parse_document(source, self.environment, report)) is not None:
             for override in self.overrides:
                 root = apply_override(root, override, self.environment, report)
+            site = Site(report, self.registry, Links(), folder, Span(source))
             with suppress(Invalid):
-                config = block_of(Config).read(root, Site(report, self.registry, folder, Span(source)))
+                config = block_of(Config).read(root, site)
+            site.links.check(report)
         return Loaded(None if report.has_errors else config, report.diagnostics)

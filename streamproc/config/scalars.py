@@ -5,11 +5,12 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+from streamproc.config.links import Mention
 from streamproc.config.nodes import Node, Scalar, plain_value
 from streamproc.config.shape import VARIABLE, Invalid, Schema, Shape, Site
 from streamproc.core.durations import DURATION_PATTERN, format_duration, parse_duration
 from streamproc.core.errors import TextError, did_you_mean
-from streamproc.core.fields import Parsed, Secret, Within
+from streamproc.core.fields import Parsed, Reference, Secret, Within
 
 _ANY_SCALAR = ["string", "number", "boolean"]
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -52,6 +53,21 @@ class SecretText(Text):
 
     def schema(self) -> Schema:
         return super().schema() | {"writeOnly": True}
+
+
+class Label(ScalarShape):
+    expected = "a label"
+
+    def __init__(self, reference: type[Reference]) -> None:
+        self._reference = reference
+        self.title = f"{reference.kind} label"
+
+    def convert(self, node: Scalar, site: Site) -> Reference:
+        site.links.references.append(Mention(self._reference.kind, node.text, site.path, node.span))
+        return self._reference(node.text)
+
+    def schema(self) -> Schema:
+        return {"type": _ANY_SCALAR}
 
 
 class Boolean(ScalarShape):

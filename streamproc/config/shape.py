@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
 
 from streamproc.config.diagnostics import Report, Span
+from streamproc.config.links import Links
 from streamproc.config.nodes import Entries, Items, Node, Scalar
 from streamproc.core.registry import Registry
 
@@ -26,6 +27,7 @@ class Site:
 
     report: Report
     registry: Registry
+    links: Links
     folder: Path | None
     key: Span
     """What to point at when the node as a whole is at fault."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from streamproc.core.activity import Activity
 from streamproc.core.backoff import growing_delays
@@ -10,6 +10,7 @@ from streamproc.core.component import Component
 from streamproc.core.errors import FatalError, describe
 from streamproc.core.log import Log
 from streamproc.core.message import Failure, Message
+from streamproc.core.rate_limit import Limiter
 from streamproc.core.scope import Scope
 from streamproc.core.stop import Stop
 
@@ -37,6 +38,11 @@ class Context(Scope):
     activity: Activity = field(default_factory=Activity)
     tally: Tally = field(default_factory=Tally)
     component: Component = field(default_factory=Component)
+    resources: dict[tuple[str, str], Any] = field(default_factory=dict)
+    """What is shared by label, by kind and label."""
+
+    def rate_limit(self, label: str) -> Limiter:
+        return cast(Limiter, self.resources["rate_limit", label])
 
     def within(self, component: Component) -> Self:
         """The context of `component`, whose place its log lines and failures name."""

@@ -61,6 +61,12 @@ class Secret(str):
         return "Secret(...)"
 
 
+class Reference(str):
+    """The label of a resource, which must exist."""
+
+    kind: ClassVar[str]
+
+
 @dataclass(frozen=True)
 class Within:
     """Bounds on a number, or on the length of a list: `Annotated[int, Within(1)]`."""

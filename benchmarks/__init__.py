@@ -1,0 +1,1 @@
+"""Speed and memory, as ratios within one run. Each module is run with `python -m benchmarks.NAME`."""
