@@ -1,0 +1,29 @@
+"""Users' regular expressions. RE2 has Bento's syntax, and takes linear time whatever the pattern."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from streamproc.core.fields import Parsed
+
+
+class Regex(Parsed):
+    def __init__(self, source: str) -> None:
+        import re2
+
+        options = re2.Options()
+        options.log_errors = False
+        self.source = source
+        try:
+            self.compiled: Any = re2.compile(source, options)
+            """Has the methods of `re.Pattern`, and takes text or bytes."""
+        except re2.error as error:
+            reason = error.args[0]
+            raise ValueError(reason.decode(errors="replace") if isinstance(reason, bytes) else reason) from None
+
+    @classmethod
+    def parse(cls, text: str, folder: Path | None = None) -> Self:
+        return cls(text)
+
+    def is_in(self, text: str) -> bool:
+        """Whether it matches anywhere in `text`."""
+        return self.compiled.search(text.encode(errors="surrogateescape")) is not None
