@@ -10,12 +10,14 @@ from streamproc.config import bento
 from streamproc.config.containers import Either, ListOf, MapOf, Optional
 from streamproc.config.diagnostics import Span
 from streamproc.config.docstrings import field_docs
+from streamproc.config.links import Mention
 from streamproc.config.nodes import Entries, Items, Node, Scalar, is_null, plain_value
 from streamproc.config.scalars import (
     Anything,
     Boolean,
     Choice,
     DurationText,
+    Label,
     Language,
     Number,
     SecretText,
@@ -196,6 +198,11 @@ class AnyComponent(Shape):
             site.mismatch(node, f"an object that names one {kind}", hint)
         common = block_of(self._base).fields
         beside = {name: entry for name, entry in node.entries.items() if name in common}
+        _, label = beside.get("label", (None, None))
+        if isinstance(label, Scalar) and not label.is_null:
+            site.links.components.append(Mention(kind, label.text, site.path, label.span))
+        else:
+            site.links.components.append(Mention(kind, "", site.path, site.key))
         try:
             key, body = self._choose({k: v for k, v in node.entries.items() if k not in beside}, site)
             block = block_of(self._find(key, site))

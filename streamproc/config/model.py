@@ -7,6 +7,7 @@ from streamproc.core.fields import Duration, Settings
 from streamproc.core.input import Input
 from streamproc.core.output import Output
 from streamproc.core.processor import Processor
+from streamproc.core.rate_limit import RateLimit
 
 
 class Logger(Settings):
@@ -58,7 +59,6 @@ class Config(Settings):
         "processor_resources": [],
         "output_resources": [],
         "cache_resources": [],
-        "rate_limit_resources": [],
         "tests": [],
     }
 
@@ -70,6 +70,9 @@ class Config(Settings):
 
     output: Output | None = None
     """Where they go; by default, `stdout`."""
+
+    rate_limit_resources: list[RateLimit] = field(default_factory=list)
+    """Rate limits, which components name by label."""
 
     logger: Logger = field(default_factory=Logger)
     """The log, which goes to stderr."""

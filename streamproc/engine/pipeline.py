@@ -13,6 +13,7 @@ from streamproc.core.output import Output, attach_output
 from streamproc.core.processor import attach_processors
 from streamproc.core.registry import builtin
 from streamproc.engine.logs import open_log
+from streamproc.engine.resources import open_resources
 
 End = TypeVar("End", Input, Output)
 
@@ -54,6 +55,7 @@ class Pipeline:
     async def _flow(self) -> None:
         config, context = self.config, self.context
         async with (
+            open_resources(config, context),
             attach_output(config.output or _default(Output, "stdout"), context) as output,
             attach_processors(config.pipeline.processors, context, output) as front,
         ):
