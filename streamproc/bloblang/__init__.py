@@ -1,0 +1,7 @@
+"""Bloblang, compiled to Python functions. The parser and compiler load when the first text needs them."""
+
+from streamproc.bloblang.errors import MappingError
+from streamproc.bloblang.interpolation import BoundInterpolation, Interpolation
+from streamproc.bloblang.mapping import BodiesLoop, BoundMapping, Mapping
+
+__all__ = ["BodiesLoop", "BoundInterpolation", "BoundMapping", "Interpolation", "Mapping", "MappingError"]

@@ -1,0 +1,144 @@
+"""Compiles a program into Python functions: one for a message, and one that loops over bare bodies."""
+
+import ast
+from collections.abc import Callable
+from functools import cached_property
+from types import CodeType
+from typing import Any
+
+from streamproc.bloblang import calls, syntax  # noqa: F401 (importing `calls` registers their translation)
+from streamproc.bloblang.code import Operand
+from streamproc.bloblang.context import Context, Frame, Mode, Unit
+from streamproc.bloblang.errors import MAX_MAP_DEPTH
+from streamproc.bloblang.library import State
+from streamproc.bloblang.program import Program
+from streamproc.bloblang.runtime import NAMESPACE
+from streamproc.bloblang.statements import Statements
+from streamproc.core.errors import Remark, TextError
+from streamproc.core.scope import Scope
+
+_RAISE = "except Exception as error: raise blame(error, None, line) from None"
+
+_DECODE = """\
+if type(body) is bytes:
+    try: this = decode(body)
+    except DECODE_ERRORS: this = Unparsed(Message(body))
+else: this = body"""
+
+_START_MUTATION = """\
+if type(this) is Unparsed: root = NOTHING; detached = this
+else: root = this; detached = UNSET"""
+
+_COLLECT = """\
+if root is NOTHING: root = body
+elif root is DELETED: continue
+elif type(root) is str: root = to_bytes(root)
+out.append(root)
+sources.append(index)"""
+
+
+def _in_order(remarks: list[Remark]) -> list[Remark]:
+    return sorted(dict.fromkeys(remarks), key=lambda remark: remark.start)
+
+
+class Compiled:
+    """A program in one mode. Problems are found at once; Python compiles a function on first use."""
+
+    def __init__(self, program: Program, mode: Mode = Mode.MAP, has_root: bool = True) -> None:
+        self._unit = unit = Unit(program)
+        self._code = code = unit.code
+        self._frame = Frame(program.source, mode, has_root=has_root)
+        for name, (source, definition) in program.maps.items():
+            self._write_map(name, definition, Frame(source, named=True))
+        code.emit("maps = {" + ", ".join(f"{code.refer(key)}: {name}" for key, name in unit.map_names.items()) + "}")
+        self._maps = code.body
+        self._body, self._setup = self._write(program.statements, Context(unit, self._frame))
+        if unit.problems:
+            raise TextError(*_in_order(unit.problems))
+        self.warnings = _in_order(unit.warnings)
+        self.uses_message = unit.uses_message
+        self._needs_this = unit.uses_this or (mode is Mode.MUTATE and self._frame.uses_root)
+
+    def _write(self, statements: list[syntax.Statement], context: Context) -> tuple[list[ast.stmt], str]:
+        """The statements' code, and what must run once before it."""
+        code, writer = self._code, Statements(context)
+        body: list[ast.stmt] = []
+        start: list[ast.stmt] = []
+        with code.into(body, blocks=2):
+            writer.write(statements)
+        if context.frame.variables:
+            with code.into(start):
+                code.emit(" = ".join([*context.frame.variables.values(), "UNSET"]))
+        return start + body, " = ".join([f"line = {code.refer('')}; _", *writer.copies.values(), "UNSET"])
+
+    def _write_map(self, name: str, definition: syntax.MapDefinition, frame: Frame) -> None:
+        code = self._code
+        body, setup = self._write(definition.body, Context(self._unit, frame, (Operand("value", absent=True),)))
+        with code.block(f"def {self._unit.map_names[name]}(value, depth, message, batch, index, meta)"):
+            code.emit(f"if depth > {MAX_MAP_DEPTH}: raise too_deep({code.refer(name)})")
+            code.emit(f"{setup}; root = NOTHING")
+            with code.block("try", _RAISE):
+                code.body += body
+            code.emit("return root")
+
+    def _write_run(self, handlers: str) -> None:
+        """The statements, with `root` set up before them and left as nothing if they do not assign it."""
+        code, mode = self._code, self._frame.mode
+        if mode is Mode.MUTATE and self._needs_this:
+            code.emit(_START_MUTATION)
+        elif mode is Mode.ONTO and self._frame.uses_root:
+            code.emit("root = parsed(target)\nif type(root) is Unparsed: root = NOTHING")
+        else:
+            code.emit("root = NOTHING")
+        if mode is not Mode.MAP:
+            code.emit("assigned = False")
+        with code.block("try", handlers):
+            code.body += self._body
+        if mode is not Mode.MAP:
+            code.emit("if not assigned: root = NOTHING")
+
+    def _module(self, header: str, write: Callable[[], None]) -> CodeType:
+        body = list(self._maps)
+        with self._code.into(body), self._code.block(header):
+            self._code.emit(self._setup)
+            write()
+        return compile(ast.Module(body, []), "<bloblang>", "exec")
+
+    @cached_property
+    def for_message(self) -> CodeType:
+        """Defines `run(message, batch, index, target)`, which gives the new root and metadata."""
+        code = self._code
+
+        def write() -> None:
+            code.emit("meta = target.meta")
+            if self.uses_message or self._unit.map_names:
+                code.emit("if batch is None: batch = (message,)")
+            if self._needs_this:
+                code.emit("this = parsed(message)")
+            self._write_run(_RAISE)
+            code.emit("return root, meta")
+
+        return self._module("def run(message, batch, index, target)", write)
+
+    @cached_property
+    def for_bodies(self) -> CodeType:
+        """Defines `run` as a `BodiesLoop`."""
+        code = self._code
+
+        def write() -> None:
+            code.emit("message = batch = meta = None")
+            with code.block("for index in range(start, len(bodies))"):
+                code.emit("body = bodies[index]")
+                if self._needs_this:
+                    code.emit(_DECODE)
+                self._write_run("except Exception as error: return index, blame(error, None, line)")
+                code.emit(_COLLECT)
+
+        return self._module("def run(bodies, start, out, sources)", write)
+
+    def link(self, module: CodeType, scope: Scope, states: dict[int, State]) -> Any:
+        """The function of `module`. Functions linked with the same `states` share their counters."""
+        namespace = {**NAMESPACE, **self._code.namespace, "scope": scope}
+        namespace |= {name: states.setdefault(call, {}) for name, call in self._unit.states.items()}
+        exec(module, namespace)
+        return namespace["run"]

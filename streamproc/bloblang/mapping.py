@@ -1,0 +1,142 @@
+"""A mapping as a config field, and as something to run on messages."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+from streamproc.bloblang.errors import MappingError, blame
+from streamproc.bloblang.values import DELETED, NOTHING, Outcome, mismatch, present
+from streamproc.core.fields import Parsed
+from streamproc.core.message import Batch, Message, NotJSON
+from streamproc.core.scope import Scope
+from streamproc.core.values import Meta, Value
+
+if TYPE_CHECKING:
+    from streamproc.bloblang.compiler import Compiled
+    from streamproc.bloblang.program import Program
+
+Run: TypeAlias = Callable[[Message, Batch | None, int, Message], tuple[Outcome, Meta]]
+
+BodiesLoop: TypeAlias = Callable[[Sequence[Value], int, list[Value], list[int]], tuple[int, MappingError] | None]
+"""`loop(bodies, start, out, sources)` maps `bodies[start:]`, each a raw payload (`bytes`) or a parsed value.
+
+It appends each result that is not deleted to `out`, and its index to `sources`. It stops at the first failure
+and returns its index and error; after the last body it returns None.
+"""
+
+
+class Mapping(Parsed):
+    def __init__(self, source: str, program: "Program") -> None:
+        self.source = source
+        self._program = program
+        self._modes: dict[str, Compiled] = {}
+        self.warnings = self.compiled("MAP").warnings
+
+    @classmethod
+    def parse(cls, text: str, folder: Path | None = None) -> Self:
+        from streamproc.bloblang.program import Source, load
+
+        return cls(text, load(Source(text, folder or Path())))
+
+    def compiled(self, mode: str) -> "Compiled":
+        from streamproc.bloblang.compiler import Compiled
+        from streamproc.bloblang.context import Mode
+
+        if mode not in self._modes:
+            self._modes[mode] = Compiled(self._program, Mode[mode])
+        return self._modes[mode]
+
+    def bind(self, scope: Scope) -> "BoundMapping":
+        return BoundMapping(self, scope)
+
+
+def _result(target: Message, root: Outcome, meta: Meta) -> Message | None:
+    if root is DELETED:
+        return None
+    if meta is not target.meta:
+        target = target.with_only_meta(meta)
+    try:
+        return target if root is NOTHING else target.with_value(root)
+    except UnicodeError as error:
+        raise blame(error) from None
+
+
+class BoundMapping:
+    """A mapping with counters of its own. Every call raises `MappingError` if the mapping fails.
+
+    Without a `batch`, the message is a batch of one. Without a `message`, the mapping sees an empty one with
+    the scope's metadata.
+    """
+
+    def __init__(self, mapping: Mapping, scope: Scope) -> None:
+        self._mapping = mapping
+        self._scope = scope
+        self._states: dict[int, dict[str, Any]] = {}
+        self._blank = Message(b"", scope.meta)
+
+    def _link(self, mode: str) -> Run:
+        compiled = self._mapping.compiled(mode)
+        run: Run = compiled.link(compiled.for_message, self._scope, self._states)
+        return run
+
+    def _link_loop(self, mode: str) -> BodiesLoop | None:
+        compiled = self._mapping.compiled(mode)
+        return None if compiled.uses_message else compiled.link(compiled.for_bodies, self._scope, self._states)
+
+    @cached_property
+    def _map(self) -> Run:
+        return self._link("MAP")
+
+    @cached_property
+    def _mutate(self) -> Run:
+        return self._link("MUTATE")
+
+    @cached_property
+    def _onto(self) -> Run:
+        return self._link("ONTO")
+
+    @cached_property
+    def map_bodies(self) -> BodiesLoop | None:
+        """`map` for many bodies, unless the mapping needs more of a message than `this`."""
+        return self._link_loop("MAP")
+
+    @cached_property
+    def mutate_bodies(self) -> BodiesLoop | None:
+        """`mutate` for many bodies, unless the mapping needs more of a message than `this`."""
+        return self._link_loop("MUTATE")
+
+    def map(self, message: Message | None = None, batch: Batch | None = None, index: int = 0) -> Message | None:
+        """The new message, or None if it is deleted."""
+        message = message or self._blank
+        return _result(message, *self._map(message, batch, index, message))
+
+    def mutate(self, message: Message | None = None, batch: Batch | None = None, index: int = 0) -> Message | None:
+        """As `map`, but `root` starts as the message's value, and `this` shows the fields assigned so far."""
+        message = message or self._blank
+        return _result(message, *self._mutate(message, batch, index, message))
+
+    def map_onto(
+        self, target: Message, message: Message | None = None, batch: Batch | None = None, index: int = 0
+    ) -> Message | None:
+        """Read `message`, and assign to the value and metadata of `target`."""
+        return _result(target, *self._onto(message or self._blank, batch, index, target))
+
+    def query(self, message: Message | None = None, batch: Batch | None = None, index: int = 0) -> Value:
+        """The value of `root`; None if it is deleted or never assigned."""
+        message = message or self._blank
+        return present(self._map(message, batch, index, message)[0])
+
+    def check(self, message: Message | None = None, batch: Batch | None = None, index: int = 0) -> bool:
+        """The boolean that the mapping gives. As in Bento, text that spells one will do."""
+        message = message or self._blank
+        root = self._map(message, batch, index, message)[0]
+        if type(root) is bool:
+            return root
+        if type(root) in (str, bytes):
+            try:
+                if type(spelled := Message.of(root).value) is bool:
+                    return spelled
+            except (NotJSON, UnicodeError):
+                pass
+        raise mismatch(root, "the check to give a bool")

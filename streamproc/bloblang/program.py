@@ -1,0 +1,86 @@
+"""A mapping together with the files that it imports."""
+
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from streamproc.bloblang import syntax
+from streamproc.bloblang.parser import parse_mapping
+from streamproc.core.errors import Remark, TextError, describe
+
+MAX_IMPORT_DEPTH = 32
+
+
+@dataclass
+class Source:
+    text: str
+    folder: Path = field(default_factory=Path)
+    name: str = ""
+    anchor: syntax.Node | None = None
+    """For an imported file, the place in the config's own text that leads to it."""
+
+    @cached_property
+    def _line_ends(self) -> list[int]:
+        return [offset for offset, character in enumerate(self.text) if character == "\n"]
+
+    def line(self, offset: int) -> str:
+        return f"line {bisect_left(self._line_ends, offset) + 1}" + (f" of {self.name}" if self.name else "")
+
+    def quote(self, start: int, end: int) -> str:
+        """An expression, short enough for an error message."""
+        if end - start > 100:
+            return f"{self.quote(start, start + 45)} ... {self.quote(end - 45, end)}"
+        return " ".join(self.text[start:end].split())
+
+    def remark(self, message: str, at: syntax.Node | Remark, hint: str = "") -> Remark:
+        if self.anchor:
+            return Remark(f"{self.line(at.start)}: {message}", self.anchor.start, self.anchor.end, hint)
+        return Remark(message, at.start, at.end, hint)
+
+
+@dataclass
+class Program:
+    source: Source
+    statements: list[syntax.Statement] = field(default_factory=list)
+    maps: dict[str, tuple[Source, syntax.MapDefinition]] = field(default_factory=dict)
+    problems: list[Remark] = field(default_factory=list)
+
+
+def _load_file(node: syntax.Import | syntax.From, importer: Source, trail: tuple[Path, ...]) -> Program:
+    try:
+        path = importer.folder / node.path
+        text = path.read_text(encoding="utf-8-sig")
+    except (OSError, ValueError) as error:
+        raise TextError(importer.remark(f"cannot import: {describe(error)}", node)) from None
+    if path.resolve() in trail:
+        raise TextError(importer.remark(f"{node.path} imports itself", node))
+    if len(trail) >= MAX_IMPORT_DEPTH:
+        raise TextError(importer.remark(f"imports are nested more than {MAX_IMPORT_DEPTH} deep", node))
+    return load(Source(text, path.parent, node.path, importer.anchor or node), (*trail, path.resolve()))
+
+
+def load(source: Source, trail: tuple[Path, ...] = ()) -> Program:
+    try:
+        nodes = parse_mapping(source.text)
+    except TextError as error:
+        raise TextError(*(source.remark(each.message, each, each.hint) for each in error.remarks)) from None
+    program = Program(source)
+    for node in nodes:
+        if isinstance(node, syntax.From):
+            return _load_file(node, source, trail)
+        if isinstance(node, syntax.MapDefinition):
+            maps = {node.name: (source, node)}
+        elif isinstance(node, syntax.Import):
+            imported = _load_file(node, source, trail)
+            maps = imported.maps
+            program.problems += imported.problems
+            if not maps:
+                program.problems.append(source.remark(f"{node.path} has no maps to import", node))
+        else:
+            program.statements.append(node)
+            continue
+        for name in sorted(maps.keys() & program.maps.keys()):
+            program.problems.append(source.remark(f'there is already a map named "{name}"', node))
+        program.maps |= maps
+    return program

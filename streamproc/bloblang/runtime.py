@@ -1,0 +1,68 @@
+"""The names that generated code can see. Python's other built-ins are out of its reach."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from streamproc.bloblang import errors, operators, paths, values
+from streamproc.bloblang.errors import MappingError
+from streamproc.bloblang.values import DELETED, Outcome
+from streamproc.core import json
+from streamproc.core.message import Batch, Message, NotJSON
+from streamproc.core.values import Meta, Value
+
+
+def parsed(message: Message) -> Value:
+    try:
+        return message.value
+    except NotJSON:
+        return paths.Unparsed(message)
+
+
+def member(batch: Batch, index: int) -> Message:
+    return batch[index] if -len(batch) <= index < len(batch) else Message(b"")
+
+
+def undefined(name: str) -> NoReturn:
+    raise MappingError(f"the variable ${name} is not set", "")
+
+
+def named_map(maps: dict[str, Callable[..., Outcome]], name: str) -> Callable[..., Outcome]:
+    if name not in maps:
+        raise MappingError(f'there is no map named "{name}"', "")
+    return maps[name]
+
+
+def assign_meta(meta: Meta, key: str | None, value: Outcome, origin: str) -> Meta:
+    if value is DELETED:
+        return {} if key is None else {name: item for name, item in meta.items() if name != key}
+    if key is not None:
+        return {**meta, key: value}
+    if type(value) is not dict:
+        raise values.mismatch(value, "object", origin)
+    return value
+
+
+def caught(error: Exception) -> str:
+    """The text of an error that a fallback may replace."""
+    error = errors.blame(error)
+    if isinstance(error, errors.Runaway):
+        raise error
+    return str(error)
+
+
+_BUILT_IN = (type, len, range, bool, int, float, str, bytes, list, dict, Exception)
+_OWN = (
+    *(parsed, member, undefined, named_map, assign_meta, caught, Message, errors.blame, errors.too_deep),
+    *(values.Absence, values.as_bool, values.as_string, values.only_bool, values.present),
+    *(paths.Unparsed, paths.get, paths.put, paths.remove, paths.writable),
+    *(operators.element, operators.section, json.to_bytes, json.to_text),
+)
+NAMESPACE: dict[str, Any] = {
+    "__builtins__": {},
+    **{thing.__name__: thing for thing in (*_BUILT_IN, *_OWN)},  # type: ignore[attr-defined]
+    "DELETED": DELETED,
+    "NOTHING": values.NOTHING,
+    "UNSET": object(),
+    "decode": json.decode,
+    "DECODE_ERRORS": json.DECODE_ERRORS,
+}

@@ -1,0 +1,122 @@
+"""Bloblang's types: their names, when one may stand for another, and when two values are equal."""
+
+from enum import Enum
+from typing import Annotated, TypeAlias
+
+from streamproc.bloblang.errors import MappingError
+from streamproc.core import json
+from streamproc.core.values import Timestamp, Value
+
+MIN_INT, MAX_INT = -(2**63), 2**63 - 1
+
+
+class Absence(Enum):
+    """Results that are not values. No array, object or message ever holds one."""
+
+    DELETED = "delete"
+    NOTHING = "nothing"
+
+
+DELETED, NOTHING = Absence.DELETED, Absence.NOTHING
+
+Outcome: TypeAlias = Annotated[Value, Absence]
+"""A value, `DELETED` or `NOTHING`."""
+
+TYPE_NAMES: dict[type, str] = {
+    type(None): "null",
+    bool: "bool",
+    int: "number",
+    float: "number",
+    str: "string",
+    bytes: "bytes",
+    Timestamp: "timestamp",
+    list: "array",
+    dict: "object",
+}
+
+
+def type_name(value: Outcome) -> str:
+    return value.value if type(value) is Absence else TYPE_NAMES.get(type(value), "unknown")
+
+
+def found(value: Outcome) -> str:
+    """A value's type for an error message, with the start of the value where that helps."""
+    if type(value) is str:
+        return f'string ("{value[:40]}{"..." if len(value) > 40 else ""}")'
+    if type(value) in (bool, int, float):
+        return f"{type_name(value)} ({json.to_text(value)})"
+    return type_name(value)
+
+
+def mismatch(value: Outcome, expected: str, origin: str | None = None) -> MappingError:
+    return MappingError(f"expected {expected}, found {found(value)}", origin)
+
+
+def is_number(value: Outcome) -> bool:
+    return type(value) is int or type(value) is float
+
+
+def is_text(value: Outcome) -> bool:
+    return type(value) in (str, bytes, Timestamp)
+
+
+def present(value: Outcome) -> Value:
+    return None if type(value) is Absence else value
+
+
+def as_string(value: Outcome, origin: str | None = None) -> str:
+    if is_text(value):
+        return json.to_text(value)
+    raise mismatch(value, "string", origin)
+
+
+def as_bytes(value: Outcome, origin: str | None = None) -> bytes:
+    if is_text(value):
+        return json.to_bytes(value)
+    raise mismatch(value, "string or bytes", origin)
+
+
+def as_int(value: Outcome, origin: str | None = None) -> int:
+    if is_number(value):
+        return int(value)
+    raise mismatch(value, "number", origin)
+
+
+def as_float(value: Outcome, origin: str | None = None) -> float:
+    if is_number(value):
+        return float(value)
+    raise mismatch(value, "number", origin)
+
+
+def as_bool(value: Outcome, origin: str | None = None) -> bool:
+    """A boolean, or a number standing for one."""
+    if type(value) is bool or is_number(value):
+        return bool(value)
+    raise mismatch(value, "bool", origin)
+
+
+def only_bool(value: Outcome, origin: str | None = None) -> bool:
+    if type(value) is bool:
+        return value
+    raise mismatch(value, "bool", origin)
+
+
+def equal(left: Outcome, right: Outcome) -> bool:
+    """The left side decides how to compare, so `true == 1` holds and `1 == true` does not, as in Bento."""
+    if type(left) is str and type(right) is str:
+        return left == right
+    if is_number(left):
+        return is_number(right) and bool(left == right)
+    if is_text(left):
+        return is_text(right) and json.to_bytes(left) == json.to_bytes(right)
+    if type(left) is bool:
+        return (type(right) is bool or is_number(right)) and left == bool(right)
+    if type(left) is list:
+        return type(right) is list and len(left) == len(right) and all(map(equal, left, right))
+    if type(left) is dict:
+        return (
+            type(right) is dict
+            and len(left) == len(right)
+            and all(equal(item, right.get(key)) for key, item in left.items())
+        )
+    return left is None and right is None
