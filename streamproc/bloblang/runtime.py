@@ -59,7 +59,7 @@ _OWN = (
 )
 NAMESPACE: dict[str, Any] = {
     "__builtins__": {},
-    **{thing.__name__: thing for thing in (*_BUILT_IN, *_OWN)},  # type: ignore[attr-defined]
+    **{thing.__name__: thing for thing in (*_BUILT_IN, *_OWN)},
     "DELETED": DELETED,
     "NOTHING": values.NOTHING,
     "UNSET": object(),

@@ -11,7 +11,8 @@ from streamproc.core.values import Value
 
 _BOOLEANS = dict.fromkeys(["1", "t", "T", "true", "True", "TRUE"], True)
 _BOOLEANS |= dict.fromkeys(["0", "f", "F", "false", "False", "FALSE"], False)
-_DECIMAL = re.compile(r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?", re.ASCII)
+_DIGITS = r"\d++(?:_\d++)*+"
+_DECIMAL = re.compile(rf"[-+]?(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?{_DIGITS})?", re.ASCII)
 _NOT_FINITE = re.compile(r"[-+]?inf(?:inity)?|nan", re.ASCII | re.IGNORECASE)
 
 

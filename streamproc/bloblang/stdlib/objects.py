@@ -74,10 +74,9 @@ def _select(fields: Object, chosen: Sequence[tuple[str, ...]], keep: bool) -> Ob
     result = {} if keep else fields.copy()
     for key in dict.fromkeys(path[0] for path in chosen if path[0] in fields):
         rests = [path[1:] for path in chosen if path[0] == key]
-        if all(rests):
-            if type(fields[key]) is dict:
-                result[key] = _select(fields[key], rests, keep)
-        elif keep:
+        if all(rests) and type(fields[key]) is dict:
+            result[key] = _select(fields[key], rests, keep)
+        elif keep or all(rests):
             result[key] = fields[key]
         else:
             del result[key]
