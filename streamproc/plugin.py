@@ -9,7 +9,7 @@ from streamproc.core.fields import Count, Duration, Positive, Problem, Secret, S
 from streamproc.core.input import Chunks, Input, ReplayingInput
 from streamproc.core.message import Batch, Message
 from streamproc.core.output import Output, PartlyFailed, Writer
-from streamproc.core.processor import Processor, Step, each_batch, each_in_batch, each_message
+from streamproc.core.processor import MessageProcessor, Processor, Step, each_batch, each_in_batch, each_message
 from streamproc.core.rate_limit import Limiter, RateLimit, RateLimitName
 from streamproc.core.scanner import ByteStream, Scanner
 from streamproc.core.values import Timestamp, Value
@@ -35,6 +35,7 @@ __all__ = [
     "Mapping",
     "MappingError",
     "Message",
+    "MessageProcessor",
     "Output",
     "PartlyFailed",
     "Positive",

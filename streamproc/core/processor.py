@@ -33,6 +33,17 @@ class Processor(Component):
             yield _Stepping(step, sink)
 
 
+class MessageProcessor(Processor):
+    """A processor that is just a function of one message: implement `process`, sync or async."""
+
+    def process(self, message: Message) -> Outcome | Awaitable[Outcome]:
+        raise NotImplementedError
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Step]:
+        yield each_message(context, self.process)
+
+
 class _Stepping(Relay):
     def __init__(self, step: Step, sink: Sink) -> None:
         super().__init__(sink)

@@ -29,20 +29,20 @@ class _Provider:
 
 
 class Registry:
-    """Built-ins, entry points, and the plugin files or folders in `plugins`.
+    """Built-ins, the entry points of `installed` packages, and the plugin files or folders in `plugins`.
 
     A built-in is a module named for it in the package `streamproc.<kind>s`. An entry point is named
     `<kind>.<name>` and points at the module that defines the component.
     """
 
-    def __init__(self, plugins: Iterable[str | Path] = ()) -> None:
+    def __init__(self, plugins: Iterable[str | Path] = (), *, installed: bool = True) -> None:
         self._providers: dict[tuple[str, str], list[_Provider]] = {}
         self.broken: dict[tuple[str, str], PluginError] = {}
         for kind in KINDS:
             for module in pkgutil.iter_modules([str(Path(__file__).parents[1] / f"{kind}s")]):
                 load = partial(import_module, f"streamproc.{kind}s.{module.name}")
                 self._add(kind, module.name.removesuffix("_"), _Provider("streamproc itself", load))
-        for point in entry_points(group=ENTRY_POINT_GROUP):
+        for point in entry_points(group=ENTRY_POINT_GROUP) if installed else ():
             kind, _, name = point.name.partition(".")
             origin = f"the package {point.dist.name if point.dist else point.module}"
             self._add(kind, name, _Provider(origin, partial(import_module, point.module)))
