@@ -1,0 +1,26 @@
+"""Rewrite every file that is derived from the source: `make generate`. A test fails when one is stale."""
+
+import json
+from pathlib import Path
+
+from scripts.component_pages import component_pages
+from streamproc.config.schema import config_schema
+from streamproc.core.registry import Registry
+
+ROOT = Path(__file__).parents[1]
+
+
+def generated_files() -> dict[str, str]:
+    built_in = Registry(installed=False)
+    with_plugins = Registry([ROOT / "plugins" / "redact.py"])
+    return {
+        "config-schema/streamproc.schema.json": json.dumps(config_schema(built_in), indent=1) + "\n",
+        "config-schema/with-plugins.schema.json": json.dumps(config_schema(with_plugins)) + "\n",
+        **component_pages(built_in),
+    }
+
+
+if __name__ == "__main__":
+    for name, text in generated_files().items():
+        (ROOT / name).parent.mkdir(parents=True, exist_ok=True)
+        (ROOT / name).write_text(text)
