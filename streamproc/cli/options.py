@@ -11,6 +11,7 @@ import click
 
 from streamproc.config.loader import Loader
 from streamproc.config.model import Config
+from streamproc.core.context import DEFAULT_DATA_DIR
 from streamproc.core.errors import FatalError, describe
 from streamproc.core.log import LEVELS
 from streamproc.core.registry import Registry
@@ -25,6 +26,7 @@ class Options:
     env_files: list[Path] = field(default_factory=list)
     overrides: list[str] = field(default_factory=list)
     log_level: str | None = None
+    data_dir: Path = field(default_factory=lambda: Path(os.environ.get("STREAMPROC_DATA_DIR") or DEFAULT_DATA_DIR))
 
     @cached_property
     def loader(self) -> Loader:
@@ -81,6 +83,7 @@ def config_options(command: Callable[..., Any]) -> Callable[..., Any]:
     levels = click.Choice([*LEVELS, "ALL", "OFF", "NONE"], case_sensitive=False)
     command = plugin_options(command)
     for names, settings in [
+        (("--data-dir",), {"type": path, "help": "Where state is kept. Default: STREAMPROC_DATA_DIR, or .streamproc."}),
         (
             ("--log.level", "log_level"),
             {"type": levels, "metavar": "LEVEL", "help": "Override logger.level."},

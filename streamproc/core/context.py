@@ -2,12 +2,13 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
 from streamproc.core.activity import Activity
 from streamproc.core.backoff import growing_delays
 from streamproc.core.component import Component
-from streamproc.core.errors import FatalError, describe
+from streamproc.core.errors import FatalError, Undeliverable, describe
 from streamproc.core.log import Log
 from streamproc.core.message import Failure, Message
 from streamproc.core.rate_limit import Limiter
@@ -15,6 +16,8 @@ from streamproc.core.scope import Scope
 from streamproc.core.stop import Stop
 
 T = TypeVar("T")
+
+DEFAULT_DATA_DIR = Path(".streamproc")
 
 
 @dataclass
@@ -38,6 +41,8 @@ class Context(Scope):
     activity: Activity = field(default_factory=Activity)
     tally: Tally = field(default_factory=Tally)
     component: Component = field(default_factory=Component)
+    data_dir: Path = DEFAULT_DATA_DIR
+    """Where state that outlives the process is kept. It is made only when something is saved."""
     resources: dict[tuple[str, str], Any] = field(default_factory=dict)
     """What is shared by label, by kind and label."""
 
@@ -51,7 +56,7 @@ class Context(Scope):
 
     def flag(self, message: Message, error: Exception) -> Message:
         """Mark, log and count a message that this processor failed on. The message goes on."""
-        if isinstance(error, FatalError):
+        if isinstance(error, FatalError) and not isinstance(error, Undeliverable):
             raise error
         processor = self.component
         self.tally.errored += 1

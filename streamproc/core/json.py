@@ -7,6 +7,7 @@ from decimal import Decimal
 
 import msgspec
 
+from streamproc.core.errors import Undeliverable
 from streamproc.core.values import Timestamp, Value
 
 decode: Callable[[bytes | str], Value] = msgspec.json.Decoder().decode
@@ -24,6 +25,7 @@ _encoder = msgspec.json.Encoder(order="sorted", enc_hook=_encode_other)
 # msgspec and Go spell only these floats differently. A hit inside a string costs time, never correctness.
 _WHOLE = re.compile(rb"\.0(?:[,}\]\n]|\Z)")
 _EXPONENT = re.compile(rb"e(?<=\de)-?\d+(?:[,}\]\n]|\Z)")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _STRING_OR_FLOAT = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|(-?\d+(?:\.\d+)?e-?\d+|-?\d+\.0(?!\d))|[\d.]+')
 
 
@@ -43,14 +45,31 @@ def _respell_floats(document: bytes) -> bytes:
     )
 
 
+def _as_unicode(value: Value) -> Value:
+    """Bytes that are not UTF-8 cannot stand in a JSON string, and become U+FFFD."""
+    if isinstance(value, dict):
+        return {_as_unicode(key): _as_unicode(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_unicode(item) for item in value]
+    return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) else value
+
+
 def encode(value: Value) -> bytes:
-    document = _encoder.encode(value)
+    try:
+        document = _encoder.encode(value)
+    except UnicodeEncodeError:
+        document = _encoder.encode(_as_unicode(value))
+    except RecursionError:
+        raise Undeliverable("a value is nested too deeply to be written as JSON") from None
     return _respell_floats(document) if _WHOLE.search(document) or _EXPONENT.search(document) else document
 
 
 def encode_lines(values: Sequence[Value]) -> bytes:
     """Each value as `encode` writes it, followed by a newline."""
-    lines = _encoder.encode_lines(values)
+    try:
+        lines = _encoder.encode_lines(values)
+    except (UnicodeEncodeError, RecursionError):
+        return b"".join(encode(value) + b"\n" for value in values)
     for suspect in (_WHOLE, _EXPONENT):
         pieces: list[bytes] = []
         done = 0

@@ -1,11 +1,12 @@
 """One config, wired up and run."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import TextIO, TypeVar, cast
 
 from streamproc.config.model import Config
 from streamproc.core.clock import Clock
-from streamproc.core.context import Context, Tally
+from streamproc.core.context import DEFAULT_DATA_DIR, Context, Tally
 from streamproc.core.durations import format_duration
 from streamproc.core.errors import FatalError, OutputClosed
 from streamproc.core.input import Input, run_input
@@ -21,10 +22,17 @@ End = TypeVar("End", Input, Output)
 class Pipeline:
     """`await Pipeline(config).run()`. Logs go to `log_to`, by default stderr."""
 
-    def __init__(self, config: Config, *, clock: Clock | None = None, log_to: TextIO | None = None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        *,
+        data_dir: str | Path = DEFAULT_DATA_DIR,
+        clock: Clock | None = None,
+        log_to: TextIO | None = None,
+    ) -> None:
         clock = clock or Clock()
         self.config = config
-        self.context = Context(clock=clock, log=open_log(config.logger, clock, log_to))
+        self.context = Context(clock=clock, log=open_log(config.logger, clock, log_to), data_dir=Path(data_dir))
 
     def stop(self) -> None:
         """Stop reading. `run` returns once what was read is delivered and committed."""
