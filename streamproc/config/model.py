@@ -1,9 +1,12 @@
 """The top level of a config."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import field
 from typing import Any, ClassVar, Literal
 
-from streamproc.core.fields import Duration, Settings
+from streamproc.core.component import Component
+from streamproc.core.fields import Duration, Parsed, Problem, Settings, walk
 from streamproc.core.input import Input
 from streamproc.core.output import Output
 from streamproc.core.processor import Processor
@@ -45,6 +48,14 @@ class Pipeline(Settings):
     """What every message goes through, in order."""
 
 
+class ErrorHandling(Settings):
+    lacks: ClassVar[dict[str, Any]] = {"log": {"enabled": False}}
+
+    strategy: Literal["none", "reject"] = "none"
+    """With `reject`, a message that a processor fails on goes back to its input instead of going on flagged. As
+    in Bento, that is off in a config that deals with errors itself."""
+
+
 class Config(Settings):
     """A streamproc config."""
 
@@ -53,7 +64,6 @@ class Config(Settings):
         "buffer": {"none": {}},
         "metrics": {"none": {}, "mapping": ""},
         "tracer": {"none": {}},
-        "error_handling": {"strategy": "none"},
         "shutdown_delay": "0s",
         "input_resources": [],
         "processor_resources": [],
@@ -74,8 +84,30 @@ class Config(Settings):
     rate_limit_resources: list[RateLimit] = field(default_factory=list)
     """Rate limits, which components name by label."""
 
+    error_handling: ErrorHandling = field(default_factory=ErrorHandling)
+    """What becomes of messages that a processor fails on."""
+
     logger: Logger = field(default_factory=Logger)
     """The log, which goes to stderr."""
 
     shutdown_timeout: Duration = 20.0
     """How long a stop may take before the run ends with status 1."""
+
+    @property
+    def rejects_errors(self) -> bool:
+        return self.error_handling.strategy == "reject" and not any(map(_handles_errors, walk(self)))
+
+    def problems(self) -> Iterable[Problem]:
+        if self.error_handling.strategy == "reject" and not self.rejects_errors:
+            yield Problem(
+                "the strategy is off, because this config deals with errors itself",
+                "error_handling.strategy",
+                "wrap the output in reject_errored instead",
+                warning=True,
+            )
+
+
+def _handles_errors(part: object) -> bool:
+    if isinstance(part, Parsed):
+        return re.search(r"\berror(ed|_source_\w+)?\(", part.source) is not None
+    return isinstance(part, Component) and part.handles_errors

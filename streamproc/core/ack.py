@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
+from streamproc.core.patience import NONE, Patience
+
 Failures: TypeAlias = dict[int, Exception]
 """The messages that were not delivered, by position, each with its reason."""
 
@@ -14,14 +16,13 @@ class Ack:
     messages failed; all the others were delivered, or dropped on purpose.
     """
 
-    __slots__ = ("_failures", "_holds", "_on_settled", "insists", "replayed")
+    __slots__ = ("_failures", "_holds", "_on_settled", "patience", "replayed")
 
-    def __init__(self, on_settled: Callable[[Failures], object] | None = None, *, insists: bool = False) -> None:
+    def __init__(self, on_settled: Callable[[Failures], object] | None = None, *, patience: Patience = NONE) -> None:
         self._on_settled = on_settled
         self._holds = 1
         self._failures: Failures = {}
-        self.insists = insists
-        """Whether a failed write would only be sent again. Then the output retries it, which keeps order."""
+        self.patience = patience
         self.replayed = False
         """Whether these messages were rejected and are passing for a second time."""
 
@@ -55,7 +56,8 @@ class JoinedAck(Ack):
     __slots__ = ("_parents", "_sources")
 
     def __init__(self, parents: Sequence[Ack], sources: Sequence[tuple[Ack, Sequence[int]]]) -> None:
-        super().__init__(insists=all(parent.insists for parent in parents))
+        asked = {parent.patience for parent in parents}
+        super().__init__(patience=asked.pop() if len(asked) == 1 else NONE)
         self.replayed = all(parent.replayed for parent in parents)
         self._parents = parents
         self._sources = sources

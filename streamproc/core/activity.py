@@ -18,6 +18,10 @@ class Activity:
         return self._states["connecting"] > 0
 
     @property
+    def is_busy(self) -> bool:
+        return self._states["busy"] > 0
+
+    @property
     def is_waiting(self) -> bool:
         return self._states.total() == 0
 

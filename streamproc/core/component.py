@@ -14,6 +14,9 @@ class Component(Settings):
     name: ClassVar[str] = ""
     """What a config calls it: `class Dedupe(Processor, name="dedupe")`."""
 
+    handles_errors: ClassVar[bool] = False
+    """Whether it deals with flagged messages, which `error_handling.strategy` must then let through."""
+
     place: Annotated[str, HIDDEN] = ""
     """Where it stands in the config, such as `root.pipeline.processors.0`."""
 

@@ -41,6 +41,8 @@ class Context(Scope):
     activity: Activity = field(default_factory=Activity)
     tally: Tally = field(default_factory=Tally)
     component: Component = field(default_factory=Component)
+    rejects_errors: bool = False
+    """Whether a message goes back to its input as soon as a processor has failed on it."""
     data_dir: Path = DEFAULT_DATA_DIR
     """Where state that outlives the process is kept. It is made only when something is saved."""
     resources: dict[tuple[str, str], Any] = field(default_factory=dict)

@@ -1,7 +1,7 @@
 """The vocabulary in which a config is declared. Parsing, schema and reference pages all derive from it."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, TypeAlias, dataclass_transform
@@ -40,6 +40,15 @@ class Settings:
     def problems(self) -> Iterable[Problem]:
         """Check the fields against each other, without I/O."""
         return ()
+
+
+def walk(value: object) -> Iterator[object]:
+    """`value` and everything inside it, at any depth of settings, lists and maps."""
+    yield value
+    inside = vars(value) if isinstance(value, Settings) else value
+    if isinstance(inside, dict | list):
+        for item in inside.values() if isinstance(inside, dict) else inside:
+            yield from walk(item)
 
 
 class Parsed:

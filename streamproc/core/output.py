@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from typing import Annotated, ClassVar
 
 from streamproc.core.ack import Failures
-from streamproc.core.backoff import growing_delays
 from streamproc.core.chunk import Chunk
 from streamproc.core.component import Component
 from streamproc.core.context import Context
-from streamproc.core.errors import FatalError, OutputClosed, Rejected, Withdrawn, describe
+from streamproc.core.errors import FatalError, GaveUp, OutputClosed, Rejected, Withdrawn, describe
 from streamproc.core.fields import BESIDE
 from streamproc.core.message import Batch, Message
 from streamproc.core.processor import Processor, attach_processors
@@ -115,22 +114,27 @@ class _Writing(Sink):
             self._tasks.create_task(self._deliver(chunk)).add_done_callback(lambda _: self._slots.release())
 
     async def _deliver(self, chunk: Chunk) -> None:
-        for delay in growing_delays(0.05, 5.0):
-            again: Failures = {}
-            for index, error in (await self._attempt(chunk)).items():
-                if not chunk.ack.insists or isinstance(error, Rejected | Withdrawn):
+        patience, log = chunk.ack.patience, self._context.log
+        delays = iter(patience.delays())
+        while failures := await self._attempt(chunk):
+            delay, again = next(delays, None), []
+            for index, error in failures.items():
+                if isinstance(error, Rejected | Withdrawn) or patience.takes_back(error):
                     chunk.fail(error, [index])
                 elif isinstance(error, FatalError):
                     raise error
+                elif delay is None:
+                    chunk.fail(GaveUp(describe(error)), [index])
                 else:
-                    again[index] = error
-            if not again:
-                chunk.done()
-                return
+                    again.append(index)
+            first = failures[min(again or failures)]
+            if not isinstance(first, Rejected):
+                log.error(f"cannot write {len(failures)} message(s){', trying again' * bool(again)}: {describe(first)}")
+            if not again or delay is None:
+                break
             chunk = chunk.with_only(sorted(again))
-            reason = describe(again[min(again)])
-            self._context.log.error(f"cannot write {len(again)} message(s), trying again: {reason}")
             await self._context.clock.sleep(delay)
+        chunk.done()
 
     async def _attempt(self, chunk: Chunk) -> Failures:
         failures: Failures = {}

@@ -8,8 +8,9 @@ from typing import ClassVar, TypeAlias
 from streamproc.core.chunk import Chunk
 from streamproc.core.component import Component
 from streamproc.core.context import Context
+from streamproc.core.errors import Rejected
 from streamproc.core.message import Batch, Message
-from streamproc.core.sink import Relay, Sink
+from streamproc.core.sink import Relay, Sink, send_any
 
 Step: TypeAlias = Callable[[Chunk], Awaitable[Chunk]]
 """An open processor. One that never waits is a plain call: no task or queue stands between steps."""
@@ -30,7 +31,7 @@ class Processor(Component):
     async def attach(self, context: Context, sink: Sink) -> AsyncIterator[Sink]:
         """A sink that processes what it is sent, and sends the result to `sink`."""
         async with self.open(context) as step:
-            yield _Stepping(step, sink)
+            yield _Stepping(step, RejectingErrors(sink) if context.rejects_errors else sink)
 
 
 class MessageProcessor(Processor):
@@ -50,10 +51,19 @@ class _Stepping(Relay):
         self._step = step
 
     async def send(self, chunk: Chunk) -> None:
-        if result := await self._step(chunk):
-            await self.sink.send(result)
-        else:
-            result.done()
+        await send_any(self.sink, await self._step(chunk))
+
+
+class RejectingErrors(Relay):
+    """Sends flagged messages back to their input, and the others on."""
+
+    async def send(self, chunk: Chunk) -> None:
+        if chunk.bodies is None:
+            for index, message in enumerate(chunk.messages):
+                if message.error:
+                    chunk.fail(Rejected(f"rejected due to failed processing: {message.error.text}"), [index])
+            chunk = chunk.with_only([index for index, message in enumerate(chunk.messages) if not message.error])
+        await send_any(self.sink, chunk)
 
 
 @asynccontextmanager

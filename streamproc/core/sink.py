@@ -2,8 +2,10 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 from streamproc.core.chunk import Chunk
+from streamproc.core.tasks import task_group
 
 
 class Sink(ABC):
@@ -16,6 +18,14 @@ class Sink(ABC):
     @abstractmethod
     async def flush(self, final: bool) -> None:
         """Let go of everything held, because the input is waiting for it. If `final`, nothing new will come."""
+
+
+async def send_any(sink: Sink, chunk: Chunk) -> None:
+    """Send a chunk that may have nothing left in it. Sinks are never sent an empty one."""
+    if chunk:
+        await sink.send(chunk)
+    else:
+        chunk.done()
 
 
 class Relay(Sink):
@@ -45,3 +55,26 @@ class Shared(Relay):
     async def flush(self, final: bool) -> None:
         async with self._turn:
             await self.sink.flush(final)
+
+
+class Router(Sink):
+    """A base for sinks that share each chunk out among several."""
+
+    def __init__(self, sinks: Sequence[Sink]) -> None:
+        self.sinks = sinks
+
+    @abstractmethod
+    def route(self, chunk: Chunk) -> Sequence[Sequence[int]]:
+        """For each sink, the indexes of the messages that it gets."""
+
+    async def send(self, chunk: Chunk) -> None:
+        async with task_group() as tasks:
+            for sink, indexes in zip(self.sinks, self.route(chunk), strict=True):
+                if indexes:
+                    tasks.create_task(sink.send(chunk.part(indexes)))
+        chunk.done()
+
+    async def flush(self, final: bool) -> None:
+        async with task_group() as tasks:
+            for sink in self.sinks:
+                tasks.create_task(sink.flush(final))

@@ -32,7 +32,12 @@ class Pipeline:
     ) -> None:
         clock = clock or Clock()
         self.config = config
-        self.context = Context(clock=clock, log=open_log(config.logger, clock, log_to), data_dir=Path(data_dir))
+        self.context = Context(
+            clock=clock,
+            log=open_log(config.logger, clock, log_to),
+            data_dir=Path(data_dir),
+            rejects_errors=config.rejects_errors,
+        )
 
     def stop(self) -> None:
         """Stop reading. `run` returns once what was read is delivered and committed."""

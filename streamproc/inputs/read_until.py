@@ -1,3 +1,4 @@
+import asyncio
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import field, replace
@@ -5,11 +6,12 @@ from dataclasses import field, replace
 from streamproc.core.activity import Activity
 from streamproc.core.backoff import growing_delays
 from streamproc.core.durations import format_duration
-from streamproc.core.errors import Withdrawn
+from streamproc.core.errors import FatalError, Withdrawn
 from streamproc.core.input import run_input
 from streamproc.core.sink import Relay, Sink
 from streamproc.core.stop import Stop
 from streamproc.core.stopwatch import Stopwatch
+from streamproc.core.tasks import in_background
 from streamproc.plugin import (
     Ack,
     Chunk,
@@ -52,6 +54,10 @@ class ReadUntil(Input, name="read_until"):
     idle_timeout: Duration | None = None
     """End after waiting this long for a message. Time spent connecting or delivering does not count."""
 
+    connect_timeout: Duration | None = 60.0
+    """Fail the run if the input cannot connect for this long, so that a dead server never looks like an empty
+    one. With `""`, keep trying."""
+
     max_messages: Positive | None = None
     """End after exactly this many messages, even in the middle of a batch."""
 
@@ -68,10 +74,8 @@ class ReadUntil(Input, name="read_until"):
     async def run(self, context: Context, sink: Sink) -> None:
         with context.stop.child() as stop:
             gate = _Gate(self, context, stop, sink)
-            try:
+            async with in_background(gate.keep_time()):
                 await gate.read()
-            finally:
-                gate.idle.reset()
 
 
 class _Gate(Relay):
@@ -82,25 +86,37 @@ class _Gate(Relay):
         self._settings = settings
         self._check = settings.check.bind(context) if settings.check else None
         self._context = replace(context, stop=stop, activity=Activity(context.activity, self._on_activity))
-        self.idle = Stopwatch(context.clock, settings.idle_timeout, self._on_idle)
+        self._idle = Stopwatch(context.clock, settings.idle_timeout, self._on_idle)
+        self._unreachable = asyncio.Event()
+        self._connecting = Stopwatch(context.clock, settings.connect_timeout, self._unreachable.set)
         self._passed = 0
         self._final: tuple[Ack, int] | None = None
         self._delays = settings.restart_backoff.delays()
         self._closing = ExitStack()
 
+    async def keep_time(self) -> None:
+        await self._unreachable.wait()
+        raise FatalError(
+            f"the input of read_until could not connect within {format_duration(self._settings.connect_timeout or 0)}; "
+            "check its address, or raise connect_timeout"
+        )
+
     async def read(self) -> None:
         stop = self._context.stop
-        while not stop.requested:
-            with self._closing:
-                await run_input(self._settings.input, self._context, self)
-            if not self._settings.restart_input:
-                return
-            async with stop.interrupting():
-                await self._context.clock.sleep(next(self._delays))
+        try:
+            while not stop.requested:
+                with self._closing:
+                    await run_input(self._settings.input, self._context, self)
+                if not self._settings.restart_input:
+                    return
+                async with stop.interrupting():
+                    await self._context.clock.sleep(next(self._delays))
+        finally:
+            self._idle.reset()
 
     async def send(self, chunk: Chunk) -> None:
         with self._context.activity.busy():
-            self.idle.reset()
+            self._idle.reset()
             self._delays = self._settings.restart_backoff.delays()
             if chunk.ack.replayed:
                 # These were let through and counted before.
@@ -152,7 +168,12 @@ class _Gate(Relay):
         return chunk
 
     def _on_activity(self) -> None:
-        self.idle.run(self._context.activity.is_waiting and not self._context.stop.requested)
+        activity, reading = self._context.activity, not self._context.stop.requested
+        self._idle.run(reading and activity.is_waiting)
+        if activity.is_connecting:
+            self._connecting.run(reading and not activity.is_busy)
+        else:
+            self._connecting.reset()
 
     def _on_idle(self) -> None:
         self._context.log.info(f"no message for {format_duration(self._settings.idle_timeout or 0)}, ending")

@@ -168,3 +168,14 @@ def test_idle_flushes_a_batch_that_the_child_holds():
 
 def test_needs_a_way_to_end():
     assert "set check, idle_timeout or max_messages" in problems("input: {read_until: {input: {stdin: {}}}}")
+
+
+def test_input_that_cannot_connect_fails_the_run_instead_of_looking_empty():
+    result = run("input: {read_until: {idle_timeout: 5s, input: {numbers: {connect_for: 1h}}}}", fails=True)
+    assert (result.seconds, "could not connect within 1m" in result.error) == (60, True)
+
+
+def test_connect_timeout_can_be_switched_off():
+    assert run(
+        "input: {read_until: {max_messages: 1, connect_timeout: '', input: {numbers: {connect_for: 1h}}}}"
+    ).values == [1]

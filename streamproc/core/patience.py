@@ -1,0 +1,22 @@
+"""What an output does when a write fails, as decided by whoever sent the chunk."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+from streamproc.core.backoff import growing_delays
+
+
+@dataclass(frozen=True)
+class Patience:
+    """Retrying at the output, before any later message is written, is what keeps order."""
+
+    takes_back: Callable[[Exception], bool]
+    """Whether the sender has a use for this failure, and wants to hear of it at once."""
+
+    delays: Callable[[], Iterable[float]] = partial(growing_delays, 0.05, 5.0)
+    """The pause before each further attempt at any other failure. When they run out, it is reported."""
+
+
+NONE = Patience(takes_back=lambda error: True)
+ENDLESS = Patience(takes_back=lambda error: False)

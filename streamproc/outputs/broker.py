@@ -1,0 +1,116 @@
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Annotated, Literal
+
+from streamproc.core.follower import Delivery, Follower
+from streamproc.core.output import attach_output
+from streamproc.core.patience import Patience
+from streamproc.core.sink import Router, Shared, Sink, send_any
+from streamproc.core.tasks import task_group
+from streamproc.engine.retrying import Retrier
+from streamproc.plugin import BatchingOutput, Chunk, Context, Output, Positive, Within
+
+
+class Broker(BatchingOutput, name="broker"):
+    """Write to several outputs: each message to all of them, or to one in turn."""
+
+    outputs: Annotated[list[Output], Within(1)]
+    """The outputs."""
+
+    pattern: Literal[
+        "fan_out", "fan_out_fail_fast", "fan_out_sequential", "fan_out_sequential_fail_fast", "round_robin", "greedy"
+    ] = "fan_out"
+    """`fan_out` writes to all at once and retries only an output that failed; `_sequential` waits for each before
+    the next; `_fail_fast` leaves a failure to the input. `round_robin` takes turns by batch, and `greedy` picks
+    whichever output is free, which gives up order."""
+
+    copies: Positive = 1
+    """How many of each output to open."""
+
+    @asynccontextmanager
+    async def attach(self, context: Context) -> AsyncIterator[Sink]:
+        async with AsyncExitStack() as stack:
+            enter = stack.enter_async_context
+            sinks = [await enter(attach_output(output, context)) for output in self.outputs * self.copies]
+            if self.pattern in ("fan_out", "fan_out_sequential") and len(sinks) > 1:
+                sinks = [await enter(Retrier(sink, context).following()) for sink in sinks]
+            if self.pattern == "greedy":
+                front: Sink = _Greedy(sinks, await enter(task_group()))
+            elif self.pattern == "round_robin":
+                front = _RoundRobin(sinks)
+            elif "sequential" in self.pattern:
+                front = sinks[-1]
+                for sink in reversed(sinks[:-1]):
+                    front = await enter(_Then(sink, context, front).following())
+            else:
+                front = _FanOut(sinks)
+            yield await enter(self.batching.before(front, context))
+
+
+class _FanOut(Router):
+    def route(self, chunk: Chunk) -> list[range]:
+        return [range(len(chunk))] * len(self.sinks)
+
+
+class _RoundRobin(Router):
+    _turn = 0
+
+    def route(self, chunk: Chunk) -> list[list[int]]:
+        routes: list[list[int]] = [[] for _ in self.sinks]
+        for span in chunk.spans():
+            routes[self._turn] += span
+            self._turn = (self._turn + 1) % len(routes)
+        return routes
+
+
+class _Then(Follower):
+    """Sends to a second sink what the first has acknowledged."""
+
+    follows_success = True
+
+    def __init__(self, first: Sink, context: Context, second: Sink) -> None:
+        super().__init__(first, context)
+        self._second = Shared(second)
+
+    def patience(self, senders: Patience) -> Patience:
+        return senders
+
+    async def follow_up(self, deliveries: list[Delivery]) -> None:
+        for delivery in deliveries:
+            written = delivery.chunk.part([i for i in range(len(delivery.chunk)) if i not in delivery.failures])
+            delivery.report(delivery.failures)
+            await send_any(self._second, written)
+            delivery.finish()
+
+    async def flush_onward(self, final: bool) -> None:
+        await self.sink.flush(final)
+        await self._second.flush(final)
+
+
+class _Greedy(Sink):
+    def __init__(self, sinks: Sequence[Sink], tasks: asyncio.TaskGroup) -> None:
+        self._sinks = [Shared(sink) for sink in sinks]
+        self._tasks = tasks
+        self._free: asyncio.Queue[Sink] = asyncio.Queue()
+        for sink in self._sinks:
+            self._free.put_nowait(sink)
+
+    async def send(self, chunk: Chunk) -> None:
+        spans = list(chunk.spans())
+        share = max(1, len(spans) // len(self._sinks))
+        for first in range(0, len(spans), share):
+            indexes = range(spans[first].start, spans[min(first + share, len(spans)) - 1].stop)
+            sink = await self._free.get()
+            self._tasks.create_task(self._send_to(sink, chunk.part(indexes)))
+        chunk.done()
+        # Each send is now in line at its sink, ahead of any flush.
+        await asyncio.sleep(0)
+
+    async def _send_to(self, sink: Sink, chunk: Chunk) -> None:
+        await sink.send(chunk)
+        self._free.put_nowait(sink)
+
+    async def flush(self, final: bool) -> None:
+        for sink in self._sinks:
+            await sink.flush(final)

@@ -1,0 +1,130 @@
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import field, replace
+from functools import cache
+
+from streamproc.clients.regex import Regex
+from streamproc.core.durations import format_duration
+from streamproc.core.errors import describe
+from streamproc.core.follower import Delivery, Follower
+from streamproc.core.output import attach_output
+from streamproc.core.patience import Patience
+from streamproc.core.sink import Sink
+from streamproc.core.tasks import in_background
+from streamproc.plugin import Ack, Chunk, Context, Duration, Failures, Output, Problem
+
+
+class DropOn(Output, name="drop_on"):
+    """Give up on messages that another output fails on, or takes too long for. They are logged and counted."""
+
+    output: Output
+    """The output to try."""
+
+    error: bool = False
+    """Drop on any failure."""
+
+    error_patterns: list[Regex] = field(default_factory=list)
+    """Drop on a failure whose text matches one of these."""
+
+    back_pressure: Duration | None = None
+    """Drop a message that is not written within this time, and all that come until the output moves again. One
+    that was under way may still arrive."""
+
+    def problems(self) -> Iterable[Problem]:
+        if self.error and self.error_patterns:
+            yield Problem("error: true already drops on every failure", "error_patterns", "remove one of the two")
+
+    def drops(self, error: Exception) -> bool:
+        return self.error or any(pattern.is_in(describe(error)) for pattern in self.error_patterns)
+
+    @asynccontextmanager
+    async def attach(self, context: Context) -> AsyncIterator[Sink]:
+        child = attach_output(self.output, context)
+        if self.back_pressure:
+            child = _Impatient(context, self.back_pressure).in_front_of(child)
+        async with child as sink, _Dropper(sink, context, self).following() as front:
+            yield front
+
+
+def _count_dropped(context: Context, count: int, reason: str) -> None:
+    context.tally.discarded += count
+    context.log.warn(f"dropping {count} message(s): {reason}")
+
+
+class _Dropper(Follower):
+    def __init__(self, sink: Sink, context: Context, settings: DropOn) -> None:
+        super().__init__(sink, context)
+        self._drops = settings.drops
+        self._patience = cache(self._patience_for)
+
+    def patience(self, senders: Patience) -> Patience:
+        return self._patience(senders)
+
+    def _patience_for(self, senders: Patience) -> Patience:
+        return replace(senders, takes_back=lambda error: self._drops(error) or senders.takes_back(error))
+
+    async def follow_up(self, deliveries: list[Delivery]) -> None:
+        for delivery in deliveries:
+            delivery.report(index for index, error in delivery.failures.items() if not self._drops(error))
+            if delivery.failures:
+                _count_dropped(self.context, len(delivery.failures), delivery.reason)
+            delivery.finish()
+
+
+class _Impatient(Sink):
+    """Runs an output in a task of its own, so that it can be left behind."""
+
+    def __init__(self, context: Context, limit: float) -> None:
+        self._context = context
+        self._limit = limit
+        self._calls: asyncio.Queue[Callable[[Sink], Awaitable[None]] | None] = asyncio.Queue()
+        self._free = asyncio.Event()
+
+    @asynccontextmanager
+    async def in_front_of(self, child: AbstractAsyncContextManager[Sink]) -> AsyncIterator[Sink]:
+        async with in_background(self._serve(child)):
+            await self._wait_until_free()
+            yield self
+            await self._call(None)
+
+    async def send(self, chunk: Chunk) -> None:
+        def settled(failures: Failures) -> None:
+            if not overdue.cancelled():
+                overdue.cancel()
+                for index, error in failures.items():
+                    chunk.fail(error, [index])
+                chunk.done()
+
+        def drop() -> None:
+            _count_dropped(self._context, len(chunk), f"the output took over {format_duration(self._limit)}")
+            settled({})
+
+        overdue = self._context.clock.call_later(self._limit, drop)
+        if self._free.is_set():
+            await self._call(lambda sink: sink.send(chunk.under(Ack(settled, patience=chunk.ack.patience))))
+        else:
+            drop()
+
+    async def flush(self, final: bool) -> None:
+        if self._free.is_set():
+            await self._call(lambda sink: sink.flush(final))
+
+    async def _call(self, call: Callable[[Sink], Awaitable[None]] | None) -> None:
+        self._free.clear()
+        self._calls.put_nowait(call)
+        await self._wait_until_free()
+
+    async def _wait_until_free(self) -> None:
+        with suppress(TimeoutError):
+            async with self._context.clock.timeout(self._limit):
+                await self._free.wait()
+
+    async def _serve(self, child: AbstractAsyncContextManager[Sink]) -> None:
+        async with child as sink:
+            self._free.set()
+            while call := await self._calls.get():
+                await call(sink)
+                if self._calls.empty():
+                    self._free.set()
+        self._free.set()

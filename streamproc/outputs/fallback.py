@@ -1,0 +1,60 @@
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Annotated, ClassVar
+
+from streamproc.core.errors import describe
+from streamproc.core.follower import Delivery, Follower
+from streamproc.core.output import attach_output
+from streamproc.core.patience import NONE, Patience
+from streamproc.core.sink import Shared, Sink
+from streamproc.plugin import Context, Output, Within
+
+
+class Fallback(Output, name="fallback"):
+    """Write each message to the first of a list of outputs that takes it.
+
+    An output that cannot connect has failed too. The next one sees why in the metadata `fallback_error`. A message
+    that all of them refuse goes back to its input.
+    """
+
+    inline: ClassVar[str] = "outputs"
+
+    outputs: Annotated[list[Output], Within(1)]
+
+    @asynccontextmanager
+    async def attach(self, context: Context) -> AsyncIterator[Sink]:
+        async with AsyncExitStack() as stack:
+            tier = None
+            for output in reversed(self.outputs):
+                sink = await stack.enter_async_context(attach_output(output, context))
+                tier = await stack.enter_async_context(_Tier(sink, context, tier).following())
+            assert tier is not None
+            yield tier
+
+
+class _Tier(Follower):
+    def __init__(self, sink: Sink, context: Context, next_tier: Sink | None) -> None:
+        super().__init__(sink, context)
+        self._next = next_tier and Shared(next_tier)
+
+    def patience(self, senders: Patience) -> Patience:
+        return NONE
+
+    async def follow_up(self, deliveries: list[Delivery]) -> None:
+        for delivery in deliveries:
+            if self._next is None:
+                delivery.report(delivery.failures)
+            else:
+                failed = sorted(delivery.failures)
+                chunk = delivery.chunk.part(failed)
+                explained = [
+                    message.with_meta(fallback_error=describe(delivery.failures[index]))
+                    for index, message in zip(failed, chunk.messages, strict=True)
+                ]
+                await self._next.send(chunk.with_messages(explained))
+            delivery.finish()
+
+    async def flush_onward(self, final: bool) -> None:
+        await self.sink.flush(final)
+        if self._next is not None:
+            await self._next.flush(final)

@@ -1,0 +1,39 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import ClassVar
+
+from streamproc.plugin import (
+    Batch,
+    Chunk,
+    Context,
+    Interpolation,
+    MappingError,
+    Message,
+    Output,
+    PartlyFailed,
+    Rejected,
+    Writer,
+)
+
+
+class Reject(Output, name="reject"):
+    """Send every message back to its input, with the given reason."""
+
+    inline: ClassVar[str] = "reason"
+
+    reason: Interpolation
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Writer]:
+        reason = self.reason.bind(context)
+
+        def rejection(message: Message, batch: Batch, index: int) -> Exception:
+            try:
+                return Rejected(reason.text(message, batch, index))
+            except MappingError as error:
+                return Rejected(f"rejected, for a reason that cannot be worked out: {error}")
+
+        async def write(chunk: Chunk) -> None:
+            raise PartlyFailed({index: rejection(*each) for index, each in enumerate(chunk.in_batches())})
+
+        yield Writer(write)

@@ -1,0 +1,22 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from streamproc.core.output import attach_output
+from streamproc.core.sink import Sink
+from streamproc.engine.retrying import Retrier, Retries
+from streamproc.plugin import Context, Output
+
+
+class Retry(Retries, Output, name="retry"):
+    """Try another output again after each failure, without going back to the input.
+
+    Inside a `fallback`, this sets how hard an output is tried before the next one is.
+    """
+
+    output: Output
+    """The output to try."""
+
+    @asynccontextmanager
+    async def attach(self, context: Context) -> AsyncIterator[Sink]:
+        async with attach_output(self.output, context) as sink, Retrier(sink, context, self).following() as front:
+            yield front
