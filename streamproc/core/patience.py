@@ -6,6 +6,8 @@ from functools import partial
 
 from streamproc.core.backoff import growing_delays
 
+_USUAL_DELAYS = partial(growing_delays, 0.05, 5.0)
+
 
 @dataclass(frozen=True)
 class Patience:
@@ -14,7 +16,7 @@ class Patience:
     takes_back: Callable[[Exception], bool]
     """Whether the sender has a use for this failure, and wants to hear of it at once."""
 
-    delays: Callable[[], Iterable[float]] = partial(growing_delays, 0.05, 5.0)
+    delays: Callable[[], Iterable[float]] = _USUAL_DELAYS
     """The pause before each further attempt at any other failure. When they run out, it is reported."""
 
 
