@@ -10,7 +10,7 @@ from streamproc.plugin import Chunk
 class Codec(Parsed):
     def __init__(self, source: str, delimiter: bytes) -> None:
         self.source = source
-        self._delimiter = delimiter
+        self.delimiter = delimiter
 
     @classmethod
     def parse(cls, text: str, folder: Path | None = None) -> Self:
@@ -27,9 +27,9 @@ class Codec(Parsed):
         return self.source == "all-bytes"
 
     def encode(self, chunk: Chunk) -> bytes:
-        if self._delimiter == b"\n":
+        if self.delimiter == b"\n":
             return chunk.lines()
-        return b"".join(payload.removesuffix(self._delimiter) + self._delimiter for payload in chunk.payloads())
+        return b"".join(payload.removesuffix(self.delimiter) + self.delimiter for payload in chunk.payloads())
 
 
 LINES = Codec.parse("lines")

@@ -7,6 +7,7 @@ import stat
 import threading
 from collections.abc import AsyncIterator
 from concurrent.futures import Future
+from contextlib import suppress
 
 BLOCK_SIZE = 64 * 1024
 """Small enough that a block's parsed documents stay in the processor's cache."""
@@ -24,8 +25,9 @@ async def read_blocks(descriptor: int) -> AsyncIterator[bytes]:
 
 
 async def write_all(descriptor: int, data: bytes) -> None:
+    """A regular file takes all of `data` or none of it."""
     if _is_regular(descriptor):
-        _write_all(descriptor, data)
+        _write_whole(descriptor, data)
         return
     # A pipe can block for ever. A daemon thread, unlike the loop's executor, does not then hold up the exit.
     written: Future[None] = Future()
@@ -41,6 +43,20 @@ async def write_all(descriptor: int, data: bytes) -> None:
 
     threading.Thread(target=write, daemon=True).start()
     await asyncio.wrap_future(written)
+
+
+def _write_whole(descriptor: int, data: bytes) -> None:
+    written = 0
+    try:
+        while written < len(data):
+            written += os.write(descriptor, memoryview(data)[written:])
+    except OSError:
+        # A full disk takes part of a write. Take that back, unless someone else has appended since.
+        end = os.lseek(descriptor, 0, os.SEEK_CUR)
+        if written and os.fstat(descriptor).st_size == end:
+            with suppress(OSError):
+                os.ftruncate(descriptor, end - written)
+        raise
 
 
 def _write_all(descriptor: int, data: bytes) -> None:

@@ -1,18 +1,22 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import field
 
 from streamproc.clients.descriptors import read_blocks
-from streamproc.plugin import ByteStream, Chunks, Context, ReplayingInput, Scanner
-from streamproc.scanners.lines import Lines
+from streamproc.clients.input_codecs import Scanning
+from streamproc.plugin import ByteStream, Chunks, Context, FatalError, ReplayingInput
 
 
-class Stdin(ReplayingInput, name="stdin"):
+class Stdin(Scanning, ReplayingInput, name="stdin"):
     """Read standard input until it ends."""
-
-    scanner: Scanner = field(default_factory=Lines)
-    """How the bytes are cut into messages."""
 
     @asynccontextmanager
     async def open(self, context: Context) -> AsyncIterator[Chunks]:
-        yield self.scanner.scan(ByteStream(read_blocks(0), "stdin", {}), context)
+        yield self.scan(ByteStream(_blocks(), "stdin", {}), context)
+
+
+async def _blocks() -> AsyncIterator[bytes]:
+    try:
+        async for block in read_blocks(0):
+            yield block
+    except OSError as error:
+        raise FatalError(f"cannot read stdin: {error.strerror}") from None

@@ -1,5 +1,6 @@
 import errno
 import os
+import stat
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
@@ -25,7 +26,11 @@ _LASTING |= {errno.ENAMETOOLONG, errno.ELOOP, errno.EINVAL}
 
 
 class File(Output, name="file"):
-    """Append messages to files, making folders as needed."""
+    """Append messages to files, making folders as needed.
+
+    On a full disk no part of a message is left behind, and the write is tried again. If a file does not end with
+    its delimiter, one is added first, so that the next message stands alone.
+    """
 
     path: Interpolation
     """The file for each message. What a message fills in cannot lead out of the folder written before it."""
@@ -76,11 +81,13 @@ class _Files:
     async def _write_to(self, path: str, chunk: Chunk) -> None:
         overwrites = self._codec.overwrites
         try:
-            if overwrites or self._open is None or self._open[0] != path:
+            if overwrites or self._open is None or self._open[0] != path or _is_deleted(self._open[1]):
                 self.close()
                 Path(path).parent.mkdir(parents=True, exist_ok=True)
                 flags = os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK | (os.O_TRUNC if overwrites else os.O_APPEND)
                 self._open = path, os.open(path, flags, 0o666)
+                if _lacks_ending(path, self._codec.delimiter):
+                    await write_all(self._open[1], self._codec.delimiter)
             await write_all(self._open[1], chunk.payloads()[-1] if overwrites else self._codec.encode(chunk))
         except OSError as error:
             self.close()
@@ -93,6 +100,21 @@ class _Files:
         if self._open is not None:
             os.close(self._open[1])
             self._open = None
+
+
+def _is_deleted(descriptor: int) -> bool:
+    status = os.fstat(descriptor)
+    return stat.S_ISREG(status.st_mode) and status.st_nlink == 0
+
+
+def _lacks_ending(path: str, delimiter: bytes) -> bool:
+    """Whether the file stops in the middle of a message, as a killed writer may leave it."""
+    if not delimiter or not Path(path).is_file() or not os.access(path, os.R_OK):
+        return False
+    with Path(path).open("rb", buffering=0) as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(0, size - len(delimiter)))
+        return size > 0 and file.read(len(delimiter)) != delimiter
 
 
 def _absolute(path: str) -> Path:

@@ -1,42 +1,35 @@
-from streamproc.plugin import ByteStream, Chunk, Chunks, Context, FatalError, Positive, Scanner
+from collections.abc import Callable
+
+from streamproc.clients.scanning import LONGEST_RECORD, preceded, read_while
+from streamproc.clients.text import TextFormat, split_lines, with_newlines
+from streamproc.plugin import ByteStream, Chunk, Chunks, Context, Positive, Scanner
+
+_LOOKAHEAD = 64 * 1024
 
 
-class Lines(Scanner, name="lines"):
+class Lines(TextFormat, Scanner, name="lines"):
     """One message for each line."""
 
     custom_delimiter: str = ""
-    """What ends a line; by default a newline, with or without a carriage return."""
+    """What ends a line; by default LF or CRLF, or CR in a file that has no others."""
 
-    max_buffer_size: Positive = 128 * 1024 * 1024
+    max_buffer_size: Positive = LONGEST_RECORD
     """The longest line, in bytes."""
 
-    omit_empty: bool = False
-    """Skip empty lines."""
+    omit_empty: bool | None = None
+    """Skip empty lines. If unset, blank lines are skipped in JSON Lines (text that starts with `{`) and kept in
+    other text."""
 
     async def scan(self, stream: ByteStream, context: Context) -> Chunks:
-        delimiter = self.custom_delimiter.encode() or b"\n"
-        pending = bytearray()
-        async for block in stream.blocks:
-            searched = max(0, len(pending) - len(delimiter) + 1)
-            pending += block
-            if pending.find(delimiter, searched) >= 0:
-                *lines, rest = bytes(pending).split(delimiter)
-                yield self._chunk(lines, pending, stream)
-                pending = bytearray(rest)
-            self._check_length(len(pending), stream)
-        if pending:
-            yield self._chunk([bytes(pending)], pending, stream)
-
-    def _chunk(self, lines: list[bytes], text: bytearray, stream: ByteStream) -> Chunk:
-        if len(text) > self.max_buffer_size:
-            self._check_length(max(map(len, lines)), stream)
-        if not self.custom_delimiter and b"\r" in text:
-            lines = [line.removesuffix(b"\r") for line in lines]
-        return Chunk.of_bodies(list(filter(None, lines)) if self.omit_empty else lines, stream.meta)
-
-    def _check_length(self, length: int, stream: ByteStream) -> None:
-        if length > self.max_buffer_size:
-            raise FatalError(
-                f"{stream.name} has a line of more than {self.max_buffer_size} bytes; "
-                "raise scanner.lines.max_buffer_size, or choose another scanner"
-            )
+        delimiter = self.custom_delimiter.encode()
+        blocks = await self.text_of(stream, delimiter)
+        keep: Callable[[bytes], object] | None = len if self.omit_empty else None
+        if not delimiter:
+            blocks = with_newlines(blocks, _LOOKAHEAD)
+            if self.omit_empty is None:
+                head = await read_while(blocks, lambda head: not head.strip() and len(head) < _LOOKAHEAD)
+                keep = bytes.strip if head[:_LOOKAHEAD].lstrip().startswith(b"{") else None
+                blocks = preceded(head, blocks)
+        async for lines in split_lines(blocks, stream.name, self.max_buffer_size, delimiter):
+            if kept := list(filter(keep, lines)) if keep else lines:
+                yield Chunk.of_bodies(kept, stream.meta)

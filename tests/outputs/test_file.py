@@ -18,7 +18,7 @@ def writing(output, mapping="root = this", **options):
 
 @pytest.mark.parametrize(
     ("codec", "expected"),
-    [("lines", "old1\n2\n3\n4\n"), ("append", "old1234"), ("delim:;", "old1;2;3;4;"), ("all-bytes", "4")],
+    [("lines", "old\n1\n2\n3\n4\n"), ("append", "old1234"), ("delim:;", "old;1;2;3;4;"), ("all-bytes", "4")],
 )
 def test_codecs(codec, expected):
     Path("out.txt").write_text("old")

@@ -1,0 +1,68 @@
+"""What scanners do to a stream of bytes before they cut it. No result depends on where its blocks end."""
+
+from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+from streamproc.core.compression import Algorithm, CompressionError, Decompressor
+from streamproc.plugin import ByteStream, FatalError
+
+Blocks: TypeAlias = AsyncIterator[bytes]
+
+LONGEST_RECORD = 128 * 1024 * 1024
+"""The default limit on a line, row or document, in bytes."""
+
+LARGEST_FILE = 1024 * 1024 * 1024
+"""The limit on a file that becomes one message, in bytes."""
+
+GZIP_START = b"\x1f\x8b\x08"
+
+
+def unreadable(name: str, line: int, cause: str) -> FatalError:
+    return FatalError(f"{name}, line {line}: {cause}")
+
+
+async def preceded(head: bytes, blocks: Blocks) -> Blocks:
+    if head:
+        yield head
+    async for block in blocks:
+        yield block
+
+
+async def read_while(blocks: Blocks, undecided: Callable[[bytes], object], head: bytes = b"") -> bytes:
+    """Read no further than it takes to decide, because more of a live stream may be long in coming."""
+    while undecided(head) and (block := await anext(blocks, b"")):
+        head += block
+    return head
+
+
+async def read_mark(blocks: Blocks, *marks: bytes) -> bytes:
+    """Enough of the stream to tell which of `marks` it starts with, if any."""
+    return await read_while(blocks, lambda head: any(mark != head and mark.startswith(head) for mark in marks))
+
+
+async def without_mark(blocks: Blocks, *marks: bytes) -> Blocks:
+    """The stream without the first of `marks` that it starts with."""
+    head = await read_mark(blocks, *marks)
+    return preceded(head.removeprefix(next(filter(head.startswith, marks), b"")), blocks)
+
+
+def decompressed(stream: ByteStream, algorithm: Algorithm) -> ByteStream:
+    async def blocks() -> Blocks:
+        decompressor = Decompressor(algorithm)
+        try:
+            async for block in stream.blocks:
+                for piece in decompressor.feed(block):
+                    yield piece
+            decompressor.finish()
+        except CompressionError as error:
+            raise FatalError(f"cannot decompress {stream.name}: {error}") from None
+
+    return replace(stream, blocks=blocks())
+
+
+async def gunzipped(stream: ByteStream) -> ByteStream:
+    """The stream, decompressed if it is gzip."""
+    head = await read_mark(stream.blocks, GZIP_START)
+    stream = replace(stream, blocks=preceded(head, stream.blocks))
+    return decompressed(stream, "gzip") if head.startswith(GZIP_START) else stream

@@ -1,0 +1,141 @@
+"""Text as people save it, brought to plain UTF-8 and cut into lines."""
+
+import codecs
+import re
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Self
+
+from streamproc.clients.scanning import Blocks, gunzipped, preceded, read_while, unreadable, without_mark
+from streamproc.core.fields import Parsed
+from streamproc.plugin import ByteStream, Settings
+
+NOT_UTF8 = "the text is not UTF-8; set encoding to the one it was saved in, such as encoding: windows-1252"
+
+# Each start of a file that is no UTF-8 text, with what it is and the remedy.
+_FOREIGN = {
+    rb"\xff\xfe\0\0|[ -~]\0\0\0": "UTF-32 text; set encoding: utf-32-le",
+    rb"\0\0\xfe\xff|\0\0\0[ -~]": "UTF-32 text; set encoding: utf-32-be",
+    rb"\xff\xfe|[ -~]\0[\t-~]\0": "UTF-16 text; set encoding: utf-16-le",
+    rb"\xfe\xff|\0[ -~]\0[\t-~]": "UTF-16 text; set encoding: utf-16-be",
+    rb"\x28\xb5\x2f\xfd": "compressed; use the decompress scanner with algorithm: zstd",
+    rb"\x04\x22\x4d\x18": "compressed; use the decompress scanner with algorithm: lz4",
+    rb"\xff\x06\0\0": "compressed; use the decompress scanner with algorithm: snappy",
+    rb"BZh[1-9]": "compressed; use the decompress scanner with algorithm: bzip2",
+    rb"PK\x03\x04": "a zip archive or a workbook, not text; unpack it, or save it as CSV",
+}
+_MARK_LENGTH = 4
+
+
+class Encoding(Parsed):
+    def __init__(self, source: str) -> None:
+        self.source = source
+
+    @classmethod
+    def parse(cls, text: str, folder: Path | None = None) -> Self:
+        try:
+            "a".encode(text)
+        except (LookupError, ValueError):
+            raise ValueError("expected the name of a text encoding, such as utf-16 or windows-1252") from None
+        return cls(text)
+
+
+class TextFormat(Settings):
+    """The base of whatever reads text."""
+
+    encoding: Encoding | None = None
+    """What the text was saved in, such as `utf-16` or `windows-1252`, if not UTF-8. Messages are UTF-8."""
+
+    async def text_of(self, stream: ByteStream, delimiter: bytes = b"\n") -> Blocks:
+        """The text in UTF-8, out of gzip and without a byte order mark."""
+        blocks = (await gunzipped(stream)).blocks
+        if self.encoding:
+            blocks = _transcoded(blocks, self.encoding.source, stream.name)
+        elif b"\0" not in delimiter:
+            head = await read_while(blocks, lambda head: len(head) < _MARK_LENGTH and not _is_short_line(head))
+            if kind := foreign_kind(head):
+                raise unreadable(stream.name, 1, f"the data is {kind}")
+            blocks = preceded(head, blocks)
+        return await without_mark(blocks, codecs.BOM_UTF8)
+
+
+def foreign_kind(head: bytes) -> str | None:
+    """What a file that starts with `head` is, if it cannot be UTF-8 text."""
+    return next((kind for start, kind in _FOREIGN.items() if re.match(start, head)), None)
+
+
+def _is_short_line(head: bytes) -> bool:
+    return head.endswith(b"\n") and b"\0" not in head
+
+
+async def _transcoded(blocks: Blocks, encoding: str, name: str) -> Blocks:
+    decoder = codecs.getincrementaldecoder(encoding)()
+    line = 1
+    while True:
+        block = await anext(blocks, b"")
+        state = decoder.getstate()
+        try:
+            text = decoder.decode(block, final=not block).encode()
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):
+                decoder.setstate((b"", state[1]))
+                decoder.errors = "replace"
+                line += decoder.decode(error.object[: error.start]).count("\n")
+            raise unreadable(name, line, f"the text is not {encoding}; check encoding ({error})") from None
+        if text:
+            line += text.count(b"\n")
+            yield text
+        if not block:
+            return
+
+
+async def with_newlines(blocks: Blocks, lookahead: int) -> Blocks:
+    """Turn carriage returns into newlines where they are what ends the lines, and leave them where they are data.
+
+    They end the lines if one comes before any newline, and no newline follows it within `lookahead` bytes.
+    """
+    async for block in blocks:
+        if first := re.search(rb"[\r\n]", block):
+            break
+        yield block
+    else:
+        return
+    if first.start():
+        yield block[: first.start()]
+    head = await read_while(blocks, lambda head: b"\n" not in head and len(head) <= lookahead, block[first.start() :])
+    translates, after_return = b"\n" not in head[: lookahead + 1], False
+    async for block in preceded(head, blocks):
+        if translates:
+            rest = block.removeprefix(b"\n") if after_return else block
+            after_return = block.endswith(b"\r")
+            block = rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if block:
+            yield block
+
+
+async def split_lines(blocks: Blocks, name: str, limit: int, delimiter: bytes = b"") -> AsyncIterator[list[bytes]]:
+    """The lines that each block completes. Without a `delimiter`, they end with LF or CRLF."""
+    ending = delimiter or b"\n"
+    pending, count = bytearray(), 0
+    while (block := await anext(blocks, b"")) or pending:
+        searched = max(0, len(pending) - len(ending) + 1)
+        pending += block
+        if block and pending.find(ending, searched) < 0 and len(pending) < limit + len(ending):
+            continue
+        text = bytes(pending)
+        lines = text.split(ending)
+        pending = bytearray(lines.pop() if block and len(lines[-1]) < limit + len(ending) else b"")
+        fitting = len(lines)
+        if len(text) > limit:
+            fitting = next((index for index, line in enumerate(lines) if len(line) > limit), fitting)
+        if not delimiter and b"\r" in text:
+            lines = [line.removesuffix(b"\r") for line in lines]
+        if fitting < len(lines):
+            yield lines[:fitting]
+            raise unreadable(name, count + fitting + 1, too_long("line", limit))
+        count += fitting
+        yield lines
+
+
+def too_long(what: str, limit: int) -> str:
+    return f"the {what} has more than {limit} bytes; raise max_buffer_size (max_buffer beside a codec)"

@@ -1,0 +1,134 @@
+"""Bento's compression algorithms. Each library is imported when its algorithm is first used."""
+
+import sys
+import zlib
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any, Literal, TypeAlias
+
+Algorithm: TypeAlias = Literal["gzip", "pgzip", "zlib", "flate", "bzip2", "lz4", "snappy", "zstd"]
+
+STEP = 64 * 1024
+"""The most that one step of decompression gives, however well the data was compressed."""
+
+_WINDOW_BITS = {"gzip": 31, "pgzip": 31, "zlib": 15, "flate": -15}
+_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+_SNAPPY_START = b"\xff\x06\x00\x00sNaPpY"
+
+
+class CompressionError(ValueError):
+    """The data is damaged, cut short, of another algorithm, or too large."""
+
+
+def compress(algorithm: Algorithm, data: bytes, level: int = -1) -> bytes:
+    """A negative `level` is the algorithm's default. Snappy has no levels, and gives one unframed block."""
+    if algorithm in _WINDOW_BITS:
+        return zlib.compress(data, max(-1, min(level, 9)), _WINDOW_BITS[algorithm])
+    if algorithm == "bzip2":
+        return bytes(import_module("bz2").compress(data, level if 1 <= level <= 9 else 9))
+    if algorithm == "lz4":
+        return bytes(import_module("lz4.frame").compress(data, max(level, 0)))
+    if algorithm == "zstd":
+        return bytes(import_module(_ZSTD).compress(data, max(0, min(level, 22))))
+    return bytes(import_module("cramjam").snappy.compress_raw(data))
+
+
+def decompress(algorithm: Algorithm, data: bytes, limit: int) -> bytes:
+    """All of `data` at once, refused as soon as it passes `limit` bytes. Snappy may be framed or one block."""
+    too_large = CompressionError(f"the {algorithm} data holds more than {limit} bytes")
+    if algorithm == "snappy" and not data.startswith(_SNAPPY_START):
+        cramjam = import_module("cramjam")
+        try:
+            if cramjam.snappy.decompress_raw_len(data) > limit:
+                raise too_large
+            return bytes(cramjam.snappy.decompress_raw(data))
+        except cramjam.DecompressionError as error:
+            raise CompressionError(f"the data is damaged or not snappy ({error})") from None
+    decompressor, whole = Decompressor(algorithm), bytearray()
+    for piece in decompressor.feed(data):
+        whole += piece
+        if len(whole) > limit:
+            raise too_large
+    decompressor.finish()
+    return bytes(whole)
+
+
+class Decompressor:
+    """Decompresses a stream of any number of members, as `cat a.gz b.gz` makes."""
+
+    def __init__(self, algorithm: Algorithm) -> None:
+        self._algorithm = algorithm
+        self._member: Any = None
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        """What `data` completes, in pieces that are never empty. Take them all before feeding more."""
+        # In slices, because the libraries copy their unread input at every step.
+        for start in range(0, len(data), STEP):
+            yield from self._feed(data[start : start + STEP])
+
+    def finish(self) -> None:
+        if self._member is not None:
+            raise CompressionError(f"the {self._algorithm} data is cut short")
+
+    def _feed(self, data: bytes) -> Iterator[bytes]:
+        while True:
+            if self._member is None:
+                if self._algorithm in ("gzip", "pgzip"):
+                    data = data.lstrip(b"\0")  # Block devices and some archivers pad with zeros.
+                if not data:
+                    return
+                self._member = _new_member(self._algorithm)
+            try:
+                piece = self._member.decompress(data, STEP)
+            except Exception as error:  # The libraries' errors share no base class.
+                raise CompressionError(f"the data is damaged or not {self._algorithm} ({error})") from None
+            data = b""
+            if piece:
+                yield piece
+            if self._member.eof:
+                data, self._member = self._member.unused_data or b"", None
+            elif not piece:
+                return
+
+
+def _new_member(algorithm: Algorithm) -> Any:
+    if algorithm in _WINDOW_BITS:
+        return _Deflated(_WINDOW_BITS[algorithm])
+    if algorithm == "bzip2":
+        return import_module("bz2").BZ2Decompressor()
+    if algorithm == "lz4":
+        return import_module("lz4.frame").LZ4FrameDecompressor()
+    if algorithm == "zstd":
+        return import_module(_ZSTD).ZstdDecompressor()
+    return _SnappyFrame()
+
+
+class _Deflated:
+    """zlib with the interface of `bz2.BZ2Decompressor`, which the other libraries share."""
+
+    def __init__(self, window_bits: int) -> None:
+        self._zlib = zlib.decompressobj(window_bits)
+        self.eof = False
+        self.unused_data = b""
+
+    def decompress(self, data: bytes, max_length: int) -> bytes:
+        piece = self._zlib.decompress(self._zlib.unconsumed_tail + data, max_length)
+        self.eof, self.unused_data = self._zlib.eof, self._zlib.unused_data
+        return piece
+
+
+class _SnappyFrame:
+    """One frame of a snappy stream: a type, three bytes of length, and at most 64 KiB once decompressed."""
+
+    def __init__(self) -> None:
+        self._held = bytearray()
+        self.eof = False
+        self.unused_data = b""
+
+    def decompress(self, data: bytes, max_length: int) -> bytes:
+        self._held += data
+        end = 4 + int.from_bytes(self._held[1:4], "little")
+        if len(self._held) < end:
+            return b""
+        self.eof, self.unused_data = True, bytes(self._held[end:])
+        return bytes(import_module("cramjam").snappy.decompress(_SNAPPY_START + self._held[:end]))

@@ -1,0 +1,69 @@
+import os
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
+from pathlib import Path
+from typing import ClassVar, Literal
+
+from streamproc.clients.rotation import FollowedFiles
+from streamproc.core.errors import describe
+from streamproc.plugin import Chunks, Context, Duration, FatalError, Positive, Problem, ReplayingInput
+from streamproc.store.offsets import open_offsets
+
+
+class FileTail(ReplayingInput, name="file_tail"):
+    """Follow files as they grow, through rotation and truncation: one message for each line that is not blank.
+
+    How far each file has been delivered is saved in the data folder, under the input's `label` and `path`, and the
+    next run goes on from there. Messages carry the metadata `file_tail_path` and `file_tail_position`, the offset
+    just past the line.
+    """
+
+    rereads: ClassVar[bool] = True
+
+    path: str
+    """The file, or a glob. Files that appear later are followed from their start."""
+
+    poll_interval: Duration = 1.0
+    """How long to wait when there is nothing new."""
+
+    line_buffer: Positive = 1000
+    """The most lines that are read ahead of the pipeline."""
+
+    start_position: Literal["start", "end"] = "start"
+    """Where to begin in the files that exist at the very first run."""
+
+    def problems(self) -> Iterable[Problem]:
+        if self.poll_interval <= 0:
+            yield Problem("poll_interval must be more than zero", "poll_interval")
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Chunks]:
+        name = str(Path(self.path).absolute()) + (f" as {self.label}" if self.label else "")
+        with ExitStack() as stack:
+            with self._explained():
+                offsets = stack.enter_context(open_offsets(context.data_dir, name))
+                files = stack.enter_context(closing(FollowedFiles(self.path, offsets, context)))
+                files.start(at_end=self.start_position == "end")
+            yield self._read(files, context)
+
+    async def _read(self, files: FollowedFiles, context: Context) -> Chunks:
+        with self._explained():
+            while True:
+                idle = True
+                for file in files.refresh():
+                    # Only as far as it reaches now, so that a busy file does not starve the others.
+                    size = os.fstat(file.descriptor).st_size
+                    while (chunk := file.read(self.line_buffer, files.is_over(file))) is not None:
+                        idle = False
+                        yield chunk
+                        if file.offset >= size:
+                            break
+                if idle:
+                    await context.clock.sleep(self.poll_interval)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise FatalError(f"cannot follow {self.path}: {describe(error)}") from None

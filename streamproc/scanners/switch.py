@@ -1,0 +1,27 @@
+from typing import Annotated, ClassVar
+
+from streamproc.clients.regex import Regex
+from streamproc.plugin import ByteStream, Chunks, Context, FatalError, Scanner, Settings, Within
+
+
+class Candidate(Settings):
+    re_match_name: Regex | None = None
+    """A regular expression to look for in the name of the file. Without one, every file passes."""
+
+    scanner: Scanner
+    """The scanner for files that pass."""
+
+
+class Switch(Scanner, name="switch"):
+    """Choose a scanner by the name of each file."""
+
+    inline: ClassVar[str] = "candidates"
+
+    candidates: Annotated[list[Candidate], Within(1)]
+    """The first that passes is used."""
+
+    def scan(self, stream: ByteStream, context: Context) -> Chunks:
+        for candidate in self.candidates:
+            if candidate.re_match_name is None or candidate.re_match_name.is_in(stream.name):
+                return candidate.scanner.scan(stream, context)
+        raise FatalError(f"no scanner of the switch matches {stream.name}; add a last one without re_match_name")

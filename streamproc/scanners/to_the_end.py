@@ -1,0 +1,20 @@
+from streamproc.clients.scanning import LARGEST_FILE
+from streamproc.plugin import ByteStream, Chunk, Chunks, Context, FatalError, Positive, Scanner
+
+
+class ToTheEnd(Scanner, name="to_the_end"):
+    """The whole stream as one message, byte for byte."""
+
+    max_buffer_size: Positive = LARGEST_FILE
+    """The largest message, in bytes."""
+
+    async def scan(self, stream: ByteStream, context: Context) -> Chunks:
+        whole = bytearray()
+        async for block in stream.blocks:
+            whole += block
+            if len(whole) > self.max_buffer_size:
+                raise FatalError(
+                    f"{stream.name} has more than {self.max_buffer_size} bytes; "
+                    "raise max_buffer_size, or cut it up with another scanner"
+                )
+        yield Chunk.of_bodies([bytes(whole)], stream.meta)

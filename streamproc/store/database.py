@@ -1,0 +1,92 @@
+"""The one SQLite file in the data folder, which several processes may share."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from streamproc.core.errors import FatalError, describe
+
+MIGRATIONS: list[list[str]] = [
+    [
+        "CREATE TABLE tails (name TEXT PRIMARY KEY)",
+        """CREATE TABLE tail_offsets (
+            key TEXT PRIMARY KEY, tail TEXT NOT NULL, path BLOB NOT NULL, inode TEXT NOT NULL,
+            offset INTEGER NOT NULL, digest BLOB NOT NULL, modified INTEGER NOT NULL
+        )""",
+    ],
+]
+"""The statements that lead from each format version to the next. Append a list; never edit a released one."""
+
+_PATIENCE = 10.0
+"""Seconds to wait for another process to finish writing."""
+
+
+class StateError(FatalError):
+    """The saved state cannot be read or written."""
+
+
+class Database:
+    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
+        self._connection = connection
+        self.path = path
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """All of the block or none of it, with no other writer in between. Do not await inside."""
+        with _explained(self.path), self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            yield self._connection
+
+
+@contextmanager
+def open_database(data_dir: Path) -> Iterator[Database]:
+    """Open `state.db`, making it or bringing it up to date as needed."""
+    path = data_dir / "state.db"
+    with _explained(path):
+        data_dir.mkdir(parents=True, exist_ok=True)
+        connection = sqlite3.connect(path, timeout=_PATIENCE, isolation_level=None)
+    with closing(connection):
+        with _explained(path):
+            _use_wal(connection)
+            # A power cut may then undo the last commits, which repeats work but loses none.
+            connection.execute("PRAGMA synchronous = NORMAL")
+        database = Database(connection, path)
+        _migrate(database)
+        yield database
+
+
+def _use_wal(connection: sqlite3.Connection) -> None:
+    # When two processes make this switch at once, SQLite fails one of them without waiting.
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _migrate(database: Database) -> None:
+    with database.transaction() as sql:
+        (version,) = sql.execute("PRAGMA user_version").fetchone()
+        if version > len(MIGRATIONS):
+            raise StateError(
+                f"{database.path} has format version {version}, and this streamproc reads up to {len(MIGRATIONS)}; "
+                "upgrade streamproc, or choose another --data-dir"
+            )
+        for reached, statements in enumerate(MIGRATIONS[version:], version + 1):
+            for statement in statements:
+                sql.execute(statement)
+            sql.execute(f"PRAGMA user_version = {reached}")
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        raise StateError(f"cannot keep state in {path}: {describe(error)}; check --data-dir") from None
