@@ -1,0 +1,174 @@
+"""The fields that say how to reach a cluster, in both of Bento's spellings."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
+
+from streamproc.clients.tls import TLS
+from streamproc.core.fields import Parsed
+from streamproc.plugin import Problem, Secret, Settings, Within
+
+Mechanism: TypeAlias = Literal["none", "", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
+
+_ADDRESS = re.compile(r"(?:\[(?P<v6>[\w:.%]+)\]|(?P<host>[\w.-]+))(?::(?P<port>\d{1,5}))?", re.ASCII)
+_AWS_CREDENTIALS = dict.fromkeys(["profile", "id", "secret", "token", "role", "role_external_id", "expiry_window"], "")
+_AWS = {"region": "", "endpoint": "", "credentials": _AWS_CREDENTIALS | {"from_ec2_role": False}}
+
+
+def comma_separated(text: str) -> list[str]:
+    items = [item.strip() for item in text.split(",") if item.strip()]
+    if not items:
+        raise ValueError("it is empty")
+    return items
+
+
+class Addresses(Parsed):
+    """`host:port`, or several with commas between."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.pairs = [self._pair(address) for address in comma_separated(source)]
+
+    @classmethod
+    def parse(cls, text: str, folder: Path | None = None) -> Self:
+        return cls(text)
+
+    @staticmethod
+    def _pair(address: str) -> tuple[str, int]:
+        match = _ADDRESS.fullmatch(address)
+        if not match or not 0 < (port := int(match["port"] or 9092)) < 2**16:
+            raise ValueError("expected host:port, such as localhost:9092")
+        return match["v6"] or match["host"], port
+
+
+@dataclass(frozen=True)
+class Login:
+    mechanism: str
+    user: str
+    password: Secret
+    token: Secret
+    extensions: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_on(self) -> bool:
+        return self.mechanism not in ("", "none")
+
+    def problems(self, user_field: str, token_field: str) -> Iterable[Problem]:
+        if self.mechanism == "OAUTHBEARER":
+            if not self.token:
+                yield Problem(f"OAUTHBEARER needs {token_field}", "mechanism")
+        elif self.is_on and not (self.user and self.password):
+            yield Problem(f"{self.mechanism} needs {user_field} and password", "mechanism")
+        elif not self.is_on and (self.user or self.password or self.token):
+            yield Problem("these credentials are not used", hint="set mechanism", warning=True)
+
+
+@dataclass(frozen=True)
+class Access:
+    seeds: Sequence[tuple[str, int]]
+    client_id: str
+    tls: TLS
+    logins: Sequence[Login]
+    """Tried in order, until the broker knows the mechanism."""
+
+
+class SASL(Settings):
+    lacks: ClassVar[dict[str, Any]] = {"token_cache": "", "token_key": "", "oauth2": {"enabled": False}, "aws": _AWS}
+
+    mechanism: Mechanism = "none"
+    """How to log in. PLAIN and OAUTHBEARER send the secret as it is, so use them with TLS."""
+
+    user: str = ""
+    """The user, for PLAIN and SCRAM."""
+
+    password: Secret = Secret("")
+    """The password, for PLAIN and SCRAM."""
+
+    access_token: Secret = Secret("")
+    """The token, for OAUTHBEARER."""
+
+    @property
+    def login(self) -> Login:
+        return Login(self.mechanism, self.user, self.password, self.access_token)
+
+    def problems(self) -> Iterable[Problem]:
+        return self.login.problems("user", "access_token")
+
+
+class FranzSASL(Settings):
+    lacks: ClassVar[dict[str, Any]] = {"aws": _AWS}
+
+    mechanism: Mechanism
+    """How to log in. PLAIN and OAUTHBEARER send the secret as it is, so use them with TLS."""
+
+    username: str = ""
+    """The user, for PLAIN and SCRAM."""
+
+    password: Secret = Secret("")
+    """The password, for PLAIN and SCRAM."""
+
+    token: Secret = Secret("")
+    """The token, for OAUTHBEARER."""
+
+    extensions: dict[str, str] = field(default_factory=dict)
+    """What to send along with the token."""
+
+    @property
+    def login(self) -> Login:
+        return Login(self.mechanism, self.username, self.password, self.token, self.extensions)
+
+    def problems(self) -> Iterable[Problem]:
+        return self.login.problems("username", "token")
+
+
+class _Client(Settings):
+    client_id: str = "bento"
+    """The name that brokers know this client by, in their logs and quotas."""
+
+    rack_id: str = ""
+    """The rack of this client. An input then reads from a nearby replica, where the brokers offer one."""
+
+    tls: TLS = field(default_factory=TLS)
+    """Encryption, and a certificate to log in with."""
+
+    def _access(self, addresses: Iterable[Addresses], logins: Iterable[Login]) -> Access:
+        seeds = [pair for item in addresses for pair in item.pairs]
+        return Access(seeds, self.client_id, self.tls, [login for login in logins if login.is_on])
+
+    def without_effect(self, **reasons: str) -> Iterable[Problem]:
+        """Warn of Bento's tuning fields that have nothing to tune here, where they are not at their default."""
+        for name, reason in reasons.items():
+            if getattr(self, name) != getattr(type(self), name):
+                yield Problem(f"{name} has no effect: {reason}", name, "remove it", warning=True)
+
+
+class KafkaClient(_Client):
+    addresses: Annotated[list[Addresses], Within(1)]
+    """Brokers to learn the cluster from, as `host:port`. An item may hold several, with commas between."""
+
+    sasl: SASL = field(default_factory=SASL)
+    """How to log in."""
+
+    target_version: str = ""
+    """Has no effect: the protocol version is agreed with each broker."""
+
+    @property
+    def access(self) -> Access:
+        return self._access(self.addresses, [self.sasl.login])
+
+    def problems(self) -> Iterable[Problem]:
+        return self.without_effect(target_version="the protocol version is agreed with each broker")
+
+
+class FranzClient(_Client):
+    seed_brokers: Annotated[list[Addresses], Within(1)]
+    """Brokers to learn the cluster from, as `host:port`. An item may hold several, with commas between."""
+
+    sasl: list[FranzSASL] = field(default_factory=list)
+    """Ways to log in. The first whose mechanism the broker offers is used."""
+
+    @property
+    def access(self) -> Access:
+        return self._access(self.seed_brokers, [sasl.login for sasl in self.sasl])

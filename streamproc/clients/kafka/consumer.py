@@ -1,0 +1,157 @@
+"""An open Kafka input: chunks out, acknowledgements in, and an honest account of why there are none."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, closing, suppress
+from functools import partial
+
+from aiokafka import errors
+
+from streamproc.clients.kafka.cluster import Cluster
+from streamproc.clients.kafka.fetcher import LONGEST_WAIT, Fetcher, Partition
+from streamproc.clients.kafka.lag import watch_lag
+from streamproc.clients.kafka.membership import Membership
+from streamproc.clients.kafka.offsets import Progress, Span, settle
+from streamproc.clients.kafka.reading import ReadsKafka
+from streamproc.clients.kafka.records import Fetched, Origin, messages_of, offsets_of
+from streamproc.core.pace import Pace
+from streamproc.core.tasks import in_background
+from streamproc.plugin import Ack, Chunk, Chunks, Context, FatalError, Message
+
+_MOST_RECORDS = 4096
+_MOST_BYTES = 8 * 2**20
+_SILENCE = 2 * LONGEST_WAIT
+"""A broker that has said nothing for this long may be gone."""
+
+_COMPLAIN_AFTER, _COMPLAIN_EVERY = 1.0, 10.0
+_CLOSING_TIME, _FORCED_CLOSING_TIME = 5.0, 0.5
+
+
+class Consumer:
+    def __init__(self, settings: ReadsKafka, context: Context) -> None:
+        self._settings = settings
+        self._context = context
+        self._reading = reading = settings.reading
+        self._cluster = Cluster(reading.access, context.clock)
+        read_committed = settings.transaction_isolation_level == "read_committed"
+        self._fetcher = Fetcher(reading, read_committed, self._cluster, context)
+        self._membership = Membership(settings, reading, self._cluster, self._fetcher, context)
+        self._complain_at: float | None = None
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        patience = _FORCED_CLOSING_TIME
+        with closing(self._cluster):
+            try:
+                async with (
+                    in_background(self._membership.run()),
+                    in_background(self._fetcher.run()),
+                    in_background(watch_lag(lambda: self._fetcher.partitions.values(), self._context)),
+                ):
+                    yield
+                patience = _CLOSING_TIME
+            finally:
+                await self._membership.close(patience)
+
+    async def chunks(self) -> Chunks:
+        # Behind a slow processor small chunks keep commits frequent, and a rebalance finds little on its way.
+        pace = Pace(self._context)
+        while await self._has_more():
+            if chunk := self._take(min(pace.size, _MOST_RECORDS)):
+                with pace.timing(len(chunk)):
+                    yield chunk
+
+    async def _has_more(self) -> bool:
+        """Wait for something to take, or for the end."""
+        fetcher, membership = self._fetcher, self._membership
+        state = None
+        with ExitStack() as entered:
+            while not (membership.is_settled and fetcher.ready):
+                if self._is_finished():
+                    return False
+                if (current := self._state()) != state:
+                    # The new state is entered first, so that there is no moment of waiting in between.
+                    with entered.pop_all():
+                        if (state := current) is not None:
+                            entered.enter_context(state())
+                fetcher.news.clear()
+                with suppress(TimeoutError):
+                    async with self._context.clock.timeout(0.1):
+                        await fetcher.news.wait()
+        self._complain_at = None
+        return True
+
+    def _is_finished(self) -> bool:
+        if not (self._settings.stop_at_end and self._membership.is_settled) or self._membership.missing:
+            return False
+        return all(partition.is_finished for partition in self._fetcher.partitions.values())
+
+    def _state(self) -> Callable[[], AbstractContextManager[None]] | None:
+        """Why there is nothing to read; None only when the brokers have just said that there is nothing."""
+        membership, activity = self._membership, self._context.activity
+        recently = self._context.clock.elapsed() - _SILENCE
+        partitions = [it for it in self._fetcher.partitions.values() if not it.is_finished]
+        silent = [it for it in partitions if it.heard_at is None or it.heard_at < recently]
+        if (
+            silent
+            or membership.missing
+            or not membership.is_settled
+            or not (partitions or membership.heard_at > recently)
+        ):
+            self._complain(silent)
+            return activity.connecting
+        self._complain_at = None
+        return None if all(partition.drained for partition in partitions) else activity.busy
+
+    def _complain(self, silent: Sequence[Partition]) -> None:
+        """Say what is wrong, unless it passes at once as it does while a topic or a group is being made."""
+        membership, now = self._membership, self._context.clock.elapsed()
+        reasons = [
+            membership.trouble,
+            *(f"the topic {name} does not exist" for name in membership.missing),
+            *(it.trouble or f"no answer about {it.place}" for it in silent if membership.is_settled),
+        ]
+        if not (reason := next(filter(None, reasons), None)):
+            return
+        if self._complain_at is None:
+            self._complain_at = now + _COMPLAIN_AFTER
+        elif now >= self._complain_at:
+            self._complain_at = now + _COMPLAIN_EVERY
+            self._context.log.error(f"cannot read from Kafka, trying again: {reason}")
+
+    def _take(self, most: int) -> Chunk | None:
+        """Records from the oldest response, a turn for each of its partitions."""
+        response = self._fetcher.ready[0]
+        response.begun.set()
+        messages: list[Message] = []
+        spans: list[tuple[int, Progress, Span]] = []
+        size = 0
+        for _ in range(len(response.pieces)):
+            if len(messages) >= most or size >= _MOST_BYTES:
+                break
+            partition, fetched = response.pieces.popleft()
+            if not self._fetcher.owns(partition):
+                continue
+            first = len(messages)
+            if span := self._take_from(partition, fetched, most - first, messages):
+                spans.append((first, partition.progress, span))
+                size += fetched.taken_bytes
+            if not fetched.is_spent:
+                response.pieces.append((partition, fetched))
+        if not response.pieces:
+            self._fetcher.ready.popleft()
+        return Chunk(messages, Ack(partial(settle, spans))) if messages else None
+
+    def _take_from(self, partition: Partition, fetched: Fetched, most: int, messages: list[Message]) -> Span | None:
+        try:
+            records, end = fetched.take(min(most, self._settings.checkpoint_limit))
+        except (ValueError, errors.KafkaError) as error:
+            raise FatalError(
+                f"cannot decode a record of {partition.place} between offsets {partition.progress.safe} and "
+                f"{fetched.end}: {error}; to skip it, move the offset of the group past it"
+            ) from None
+        if not records:
+            partition.progress.skip_to(end)
+            return None
+        origin = Origin(*partition.place, partition.high or 0, self._settings.multi_header, self._reading.franz)
+        messages += messages_of(records, origin)
+        return partition.progress.read(offsets_of(records), end)

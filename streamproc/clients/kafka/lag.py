@@ -1,0 +1,72 @@
+"""How far behind each open input is."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from streamproc.clients.kafka.topics import Place
+from streamproc.core.durations import format_duration
+from streamproc.plugin import Context
+
+if TYPE_CHECKING:
+    from streamproc.clients.kafka.fetcher import Partition
+
+STALL_TIME = 30.0
+"""A partition that has records waiting, and delivers none for this long, is logged, and again as often."""
+
+
+@dataclass(frozen=True)
+class Lag:
+    context: Context
+    """That of the input, whose `component` has its label and place."""
+    place: Place
+    records: int
+    """The offsets between what is delivered and the end, as of the last fetch."""
+    stalled_for: float
+    """Seconds for which there has been lag and nothing was delivered."""
+
+
+class _Watch:
+    def __init__(self, partitions: Callable[[], Iterable["Partition"]], context: Context) -> None:
+        self._partitions = partitions
+        self._context = context
+        self._since: dict[tuple[Place, int], float] = {}
+
+    def sample(self) -> list[Lag]:
+        now, since, lags = self._context.clock.elapsed(), {}, []
+        for partition in self._partitions():
+            if partition.lag is not None:
+                position, stalled_for = (partition.place, partition.progress.safe), 0.0
+                if partition.lag and partition.progress.safe != partition.stop_at:
+                    since[position] = self._since.get(position, now)
+                    stalled_for = now - since[position]
+                lags.append(Lag(self._context, partition.place, partition.lag, stalled_for))
+        self._since = since
+        return lags
+
+
+_watches: list[_Watch] = []
+
+
+def lags() -> Iterator[Lag]:
+    """The lag of each partition that an input of this process is reading. Call it on the event loop."""
+    return (lag for watch in _watches for lag in watch.sample())
+
+
+async def watch_lag(partitions: Callable[[], Iterable["Partition"]], context: Context) -> None:
+    watch, logged_at = _Watch(partitions, context), context.clock.elapsed()
+    _watches.append(watch)
+    try:
+        while True:
+            await context.clock.sleep(STALL_TIME / 30)
+            stalled = [lag for lag in watch.sample() if lag.stalled_for >= STALL_TIME]
+            if stalled and context.clock.elapsed() - logged_at >= STALL_TIME:
+                logged_at, worst = context.clock.elapsed(), max(stalled, key=lambda lag: lag.records)
+                context.log.warn(
+                    f"nothing from {worst.place} has been delivered for {format_duration(round(worst.stalled_for))} "
+                    f"though {worst.records} record(s) wait: the output is stalled, or a batch or window holds them",
+                    stalled_partitions=len(stalled),
+                    lag=sum(lag.records for lag in stalled),
+                )
+    finally:
+        _watches.remove(watch)

@@ -1,0 +1,92 @@
+"""From messages to the records that stand for them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from itertools import repeat
+from typing import Any
+
+from streamproc.clients.kafka.partitioners import Outgoing
+from streamproc.clients.kafka.topics import check_name
+from streamproc.clients.kafka.writing import WritesKafka, Writing
+from streamproc.core.json import to_bytes
+from streamproc.core.values import Meta
+from streamproc.plugin import Chunk, Context, Failures, Interpolation, MappingError, Undeliverable
+
+
+class Encoder:
+    def __init__(self, settings: WritesKafka, writing: Writing, context: Context) -> None:
+        self._topic = _Field("topic", settings.topic, context, lru_cache(1024)(_topic))
+        self._key = _Field("key", settings.key, context, lambda text: _key(text, writing.no_key))
+        self._partition = _Field("partition", settings.partition if settings.has_partition else None, context, _number)
+        self._keeps = writing.keeps_header and lru_cache(1024)(writing.keeps_header)
+        self._static = [(name, to_bytes(value)) for name, value in writing.static_headers.items()]
+
+    def records(self, chunk: Chunk, failures: Failures) -> dict[str, list[Outgoing]]:
+        """The records for each topic. Messages that cannot be written are put in `failures` instead."""
+        messages = chunk.messages
+        topics, keys, partitions = (it.of(chunk, failures) for it in (self._topic, self._key, self._partition))
+        values = [message.data or (None if message.is_null else b"") for message in messages]
+        headers = self._all_headers(message.meta for message in messages) if self._keeps else repeat(self._static)
+        rows = zip(range(len(messages)), keys, values, headers, partitions, strict=False)
+        # Calling the class would run Python code for each record.
+        records: Iterable[Any] = map(tuple.__new__, repeat(Outgoing), rows)
+        if self._topic.constant and not failures:
+            return {self._topic.constant: list(records)}
+        by_topic = defaultdict(list)
+        for topic, record in zip(topics, records, strict=False):
+            if record.source not in failures:
+                by_topic[topic].append(record)
+        return by_topic
+
+    def _all_headers(self, metas: Iterable[Meta]) -> Iterable[list[tuple[str, bytes]]]:
+        keeps, last, headers = self._keeps, None, self._static
+        assert keeps
+        for meta in metas:
+            if meta is not last:
+                last = meta
+                headers = [
+                    (name, b"%d" % value if type(value) is int else to_bytes(value))
+                    for name, value in meta.items()
+                    if keeps(name)
+                ]
+                headers += self._static
+            yield headers
+
+
+class _Field:
+    """An interpolated field, with what its text is turned into."""
+
+    def __init__(self, name: str, source: Interpolation | None, context: Context, read: Callable[[str], Any]) -> None:
+        self._name = name
+        self._read = read
+        self._bound = source.bind(context) if source and source.constant is None else None
+        self.constant = read(source.constant) if source and source.constant else None
+
+    def of(self, chunk: Chunk, failures: Failures) -> Iterable[Any]:
+        if self._bound is None:
+            return repeat(self.constant)
+        text, read, results = self._bound.text, self._read, []
+        for message, batch, index in chunk.in_batches():
+            try:
+                results.append(read(text(message, batch, index)))
+            except (MappingError, ValueError) as error:
+                failures[len(results)] = Undeliverable(f"cannot work out the Kafka {self._name} for a message: {error}")
+                results.append(None)
+        return results
+
+
+def _topic(text: str) -> str:
+    check_name(text)
+    return text
+
+
+def _key(text: str, no_key: bytes) -> bytes | None:
+    key = text.encode("utf-8", "surrogateescape")
+    return None if key == no_key else key
+
+
+def _number(text: str) -> int:
+    if not text.isdecimal():
+        raise ValueError(f"{text[:60]!r} is not a whole number from 0 up")
+    return int(text)

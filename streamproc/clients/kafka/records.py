@@ -1,0 +1,146 @@
+"""From the bytes of a fetch to messages."""
+
+from array import array
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from operator import attrgetter
+from typing import Any
+
+from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+from aiokafka.record.memory_records import MemoryRecords
+
+from streamproc.plugin import Message, Value
+
+_VALUE, _OFFSET = attrgetter("value"), attrgetter("offset")
+
+_MOST_BYTES = 4 * 2**20
+"""No further batch is unpacked for a chunk that holds this much, however well the batches were compressed."""
+
+
+class Fetched:
+    """What one fetch gave for one partition, from `start` up to `end`. Batches are unpacked as they are taken."""
+
+    def __init__(self, data: bytes, start: int, stop_at: int | None, aborted: Iterable[tuple[int, int]]) -> None:
+        self._start = self.end = start
+        self._batches: deque[Any] = deque()
+        self._records: list[Any] = []
+        self._unpacked = 0
+        self.taken_bytes = 0
+        """Roughly the size of the records that were taken last."""
+        # Each aborted transaction is given as its producer and first offset, and lasts until its marker.
+        ahead = sorted(aborted, key=lambda transaction: -transaction[1])
+        aborting: set[int] = set()
+        records = MemoryRecords(data)
+        while records.has_next() and (stop_at is None or self.end < stop_at):
+            batch = records.next_batch()
+            if not batch.validate_crc():
+                raise ValueError(f"the records after offset {self.end} fail their checksum")
+            while ahead and ahead[-1][1] < batch.next_offset:
+                aborting.add(ahead.pop()[0])
+            if batch.is_control_batch:
+                # Compaction can leave a control batch with no record in it.
+                if any(ControlRecord.parse(marker.key) == ABORT_MARKER for marker in batch):
+                    aborting.discard(batch.producer_id)
+            elif not (batch.is_transactional and batch.producer_id in aborting):
+                self._batches.append(batch)
+            self.end = max(self.end, batch.next_offset)
+        if stop_at is not None:
+            self.end = min(self.end, stop_at)
+
+    @property
+    def is_spent(self) -> bool:
+        return not (self._records or self._batches)
+
+    def take(self, most: int) -> tuple[list[Any], int]:
+        """The next records, and the offset at which to read on after them."""
+        records = self._records
+        while len(records) < most and self._batches and not (records and self._unpacked > _MOST_BYTES):
+            fresh = list(self._batches.popleft())
+            if fresh and not self._start <= fresh[0].offset <= fresh[-1].offset < self.end:
+                fresh = [record for record in fresh if self._start <= record.offset < self.end]
+            self._unpacked += sum(map(len, filter(None, map(_VALUE, fresh))))
+            records += fresh
+        taken = records[:most]
+        del records[:most]
+        self.taken_bytes = self._unpacked * len(taken) // (len(records) + len(taken) or 1)
+        self._unpacked -= self.taken_bytes
+        return taken, self.end if self.is_spent else taken[-1].offset + 1
+
+
+def offsets_of(records: Sequence[Any]) -> Sequence[int]:
+    span = range(records[0].offset, records[-1].offset + 1)
+    return span if len(span) == len(records) else array("q", map(_OFFSET, records))
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """What the records of one partition in one chunk have in common."""
+
+    topic: str
+    partition: int
+    high: int
+    multi_header: bool
+    franz: bool
+    """`kafka_franz` gives no lag, leaves out a null key, and lets a header replace a `kafka_` entry."""
+
+
+def messages_of(records: Sequence[Any], origin: Origin) -> Iterable[Message]:
+    return map(Message, map(_VALUE, records), map(RecordMeta, records, repeat(origin)))
+
+
+class RecordMeta(Mapping[str, Value]):
+    """The metadata of a record. Most pipelines never look, so it is built on the first look."""
+
+    __slots__ = ("_entries", "_origin", "_record")
+
+    def __init__(self, record: Any, origin: Origin) -> None:
+        self._record = record
+        self._origin = origin
+        self._entries: dict[str, Value] | None = None
+
+    def __getitem__(self, key: str) -> Value:
+        return (self._entries or self._build())[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries or self._build())
+
+    def __len__(self) -> int:
+        return len(self._entries or self._build())
+
+    def items(self) -> Any:
+        return (self._entries or self._build()).items()
+
+    def _build(self) -> dict[str, Value]:
+        record, origin = self._record, self._origin
+        key, offset, timestamp = record.key, record.offset, record.timestamp or 0
+        entries: dict[str, Value] = {
+            "kafka_key": key.decode("utf-8", "surrogateescape") if key else "",
+            "kafka_topic": origin.topic,
+            "kafka_partition": origin.partition,
+            "kafka_offset": offset,
+            "kafka_timestamp_unix": timestamp // 1000,
+            "kafka_timestamp_unix_ms": timestamp,
+            "kafka_tombstone_message": record.value is None,
+        }
+        if not origin.franz:
+            entries["kafka_lag"] = max(origin.high - offset - 1, 0)
+        elif key is None:
+            del entries["kafka_key"]
+        if record.headers:
+            headers = _headers(record.headers, origin.multi_header)
+            entries = entries | headers if origin.franz else headers | entries
+        self._entries = entries
+        return entries
+
+
+def _headers(pairs: Iterable[tuple[str, bytes | None]], as_lists: bool) -> dict[str, Value]:
+    headers: dict[str, Any] = {}
+    for name, value in pairs:
+        text = (value or b"").decode("utf-8", "surrogateescape")
+        if as_lists:
+            headers.setdefault(name, []).append(text)
+        else:
+            headers[name] = text
+    return headers

@@ -1,0 +1,3 @@
+from tests.support.kafka import kafka, mock
+
+__all__ = ["kafka", "mock"]

@@ -1,0 +1,262 @@
+"""Brokers for tests, and confluent-kafka as the client that they are checked with.
+
+Import the fixtures by name. `mock` is librdkafka's mock cluster, which needs nothing else. `kafka` is Apache Kafka,
+which needs Java and Maven; mark its tests with `apache_kafka`, so that one worker starts it once.
+"""
+
+import fcntl
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+import uuid
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import confluent_kafka as confluent
+import pytest
+import trustme
+from confluent_kafka.admin import AdminClient, NewTopic
+from cryptography.hazmat.primitives import serialization
+
+from tests.support.running import free_port, missing, wait_until
+
+VERSION = "4.1.1"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "streamproc-tests")
+USER, PASSWORD = "alice", "wonder land"
+STRANGER = "mallory"
+"""A user with the same password, whom the ACLs allow nothing."""
+
+apache_kafka = pytest.mark.xdist_group("apache-kafka")
+
+_QUIET = {"log_level": 0}
+
+
+def unique(name):
+    return f"{name}-{uuid.uuid4().hex[:8]}"
+
+
+class Brokers:
+    def __init__(self, address):
+        self.address = address
+        self.options = {"bootstrap.servers": address, **_QUIET}
+
+    def produce(self, topic, records, **options):
+        """Each record is a value, or a dict of what `Producer.produce` takes."""
+        producer, errors = confluent.Producer(self.options | {"enable.idempotence": True} | options), []
+        for record in records:
+            fields = record if isinstance(record, dict) else {"value": record}
+            producer.produce(topic, **fields, on_delivery=lambda error, _: error and errors.append(error))
+        assert not producer.flush(30) and not errors, errors
+
+    def numbers(self, topic, numbers, partitions=1):
+        self.produce(topic, ({"value": b"%d" % number, "partition": number % partitions} for number in numbers))
+
+    def consume(self, topic):
+        """All that the topic holds, by partition and offset."""
+        with self._consumer("reader", **{"enable.partition.eof": True, "fetch.wait.max.ms": 10}) as consumer:
+            places = self._places(consumer, topic, confluent.OFFSET_BEGINNING)
+            consumer.assign(places)
+            records, unfinished, deadline = [], {place.partition for place in places}, time.monotonic() + 30
+            while unfinished:
+                assert time.monotonic() < deadline, "gave up reading"
+                for record in consumer.consume(10_000, 0.02):
+                    if record.error():
+                        assert record.error().code() == confluent.KafkaError._PARTITION_EOF, record.error()
+                        unfinished.discard(record.partition())
+                    else:
+                        records.append(record)
+        return sorted(records, key=lambda record: (record.partition(), record.offset()))
+
+    def values(self, topic):
+        return [record.value() for record in self.consume(topic)]
+
+    def committed(self, group, topic):
+        """The stored offset of each partition that has one."""
+        with self._consumer(group) as consumer:
+            places = consumer.committed(self._places(consumer, topic), 30)
+        return {place.partition: place.offset for place in places if place.offset >= 0}
+
+    def _consumer(self, group, **options):
+        return closing(confluent.Consumer(self.options | {"group.id": group, "enable.auto.commit": False} | options))
+
+    @staticmethod
+    def _places(consumer, topic, offset=confluent.OFFSET_INVALID):
+        partitions = consumer.list_topics(topic, 30).topics[topic].partitions
+        return [confluent.TopicPartition(topic, number, offset) for number in partitions]
+
+
+@contextmanager
+def mock_cluster(brokers=3):
+    """It makes topics of four partitions on first use, and keeps about 5 MiB of each."""
+    owner = confluent.Producer({"test.mock.num.brokers": brokers, **_QUIET})
+    try:
+        yield Brokers(",".join(f"{it.host}:{it.port}" for it in owner.list_topics(timeout=30).brokers.values()))
+    finally:
+        owner.close()
+
+
+@pytest.fixture
+def mock():
+    with mock_cluster() as cluster:
+        yield cluster
+
+
+class ApacheKafka(Brokers):
+    """One JVM that is broker and controller, with a listener on loopback for each way of logging in."""
+
+    def __init__(self, folder, heap="512m"):
+        self.folder = folder
+        self._java = ["java", f"-Xmx{heap}", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", f"{_jars()}/*"]
+        self._process = None
+        self.ports = {}
+        for name in ("PLAIN", "CONTROLLER", "TLS", "MTLS", "SASL", "SASLTLS"):
+            while (port := free_port()) in self.ports.values():
+                pass
+            self.ports[name] = port
+        super().__init__(self.listener("PLAIN"))
+        self._write_certificates()
+        (folder / "server.properties").write_text("".join(f"{k}={v}\n" for k, v in self._settings().items()))
+        scram = [f"--add-scram=SCRAM-SHA-{bits}=[name={USER},password={PASSWORD}]" for bits in (256, 512)]
+        storage = ["kafka.tools.StorageTool", "format", "-t", "c3RyZWFtcHJvYy10ZXN0cw", "-c", "server.properties"]
+        done = subprocess.run([*self._java, *storage, *scram], cwd=folder, capture_output=True, text=True)
+        assert not done.returncode, done.stdout + done.stderr
+
+    def listener(self, name):
+        return f"127.0.0.1:{self.ports[name]}"
+
+    def start(self):
+        with (self.folder / "kafka.log").open("a") as log:
+            command = [*self._java, "kafka.Kafka", "server.properties"]
+            self._process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
+        wait_until(self._is_listening, 90)
+        self.admin = AdminClient(self.options)
+        self.admin.list_topics(timeout=60)
+
+    def kill(self):
+        self.admin = None
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+
+    def signal(self, number):
+        self._process.send_signal(number)
+
+    def topic(self, partitions=1, name=None, **config):
+        """Make a topic, and return its name. In `config`, underscores stand for dots."""
+        name = name or unique("topic")
+        config = {key.replace("_", "."): str(value) for key, value in config.items()}
+        self.admin.create_topics([NewTopic(name, partitions, 1, config=config)])[name].result(30)
+        wait_until(lambda: len(self.admin.list_topics(name, 30).topics[name].partitions) == partitions)
+        return name
+
+    def _is_listening(self):
+        assert self._process.poll() is None, (self.folder / "kafka.log").read_text()
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.ports["PLAIN"])) == 0
+
+    def _write_certificates(self):
+        authority = trustme.CA()
+        server, client = authority.issue_cert("127.0.0.1"), authority.issue_cert("client.example")
+        self.ca_file, self.cert_file, self.key_file = (self.folder / f"{name}.pem" for name in ("ca", "cert", "key"))
+        authority.cert_pem.write_to_path(self.ca_file)
+        client.cert_chain_pems[0].write_to_path(self.cert_file)
+        client.private_key_pem.write_to_path(self.key_file)
+        # Kafka reads keys in PKCS#8 only.
+        key = serialization.load_pem_private_key(server.private_key_pem.bytes(), None)
+        pem = key.private_bytes(
+            serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
+        (self.folder / "server.pem").write_bytes(pem + server.cert_chain_pems[0].bytes())
+
+    def _settings(self):
+        login = "org.apache.kafka.common.security"
+        jaas = {
+            "plain": f'{login}.plain.PlainLoginModule required user_{USER}="{PASSWORD}" user_{STRANGER}="{PASSWORD}";',
+            "scram-sha-256": f"{login}.scram.ScramLoginModule required;",
+            "scram-sha-512": f"{login}.scram.ScramLoginModule required;",
+        }
+        oauth = f'{login}.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker";'
+        listeners = ",".join(f"{name}://{self.listener(name)}" for name in self.ports)
+        return {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "log.dirs": "data",
+            "controller.quorum.voters": f"1@{self.listener('CONTROLLER')}",
+            "controller.listener.names": "CONTROLLER",
+            "inter.broker.listener.name": "PLAIN",
+            "listeners": listeners,
+            "advertised.listeners": listeners,
+            "listener.security.protocol.map": (
+                "PLAIN:PLAINTEXT,CONTROLLER:PLAINTEXT,TLS:SSL,MTLS:SSL,SASL:SASL_PLAINTEXT,SASLTLS:SASL_SSL"
+            ),
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": "server.pem",
+            "ssl.truststore.type": "PEM",
+            "ssl.truststore.location": "ca.pem",
+            "listener.name.mtls.ssl.client.auth": "required",
+            "listener.name.sasl.sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER",
+            **{f"listener.name.sasl.{name}.sasl.jaas.config": module for name, module in jaas.items()},
+            "listener.name.sasl.oauthbearer.sasl.jaas.config": oauth,
+            "listener.name.sasltls.sasl.enabled.mechanisms": "SCRAM-SHA-512",
+            "listener.name.sasltls.scram-sha-512.sasl.jaas.config": jaas["scram-sha-512"],
+            "ssl.principal.mapping.rules": f"RULE:^.*$/{USER}/",
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": f"User:ANONYMOUS;User:{USER}",
+            "auto.create.topics.enable": "false",
+            "num.network.threads": 1,
+            "num.io.threads": 2,
+            "offsets.topic.replication.factor": 1,
+            "offsets.topic.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 1,
+            "group.initial.rebalance.delay.ms": 0,
+            "group.min.session.timeout.ms": 500,
+            "broker.heartbeat.interval.ms": 200,
+            "broker.session.timeout.ms": 3000,
+            "log.cleaner.backoff.ms": 100,
+            "log.cleaner.dedupe.buffer.size": 2**22,
+            "log.initial.task.delay.ms": 0,
+        }
+
+
+def _jars():
+    """Kafka and what it depends on, fetched by Maven the first time."""
+    jars = CACHE / f"kafka-{VERSION}"
+    if not shutil.which("java") or not (jars.exists() or shutil.which("mvn")):
+        missing("Apache Kafka needs Java 17 and Maven")
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / "lock").open("w") as lock, tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not jars.exists():
+            Path(scratch, "pom.xml").write_text(
+                "<project><modelVersion>4.0.0</modelVersion><groupId>tests</groupId><artifactId>kafka</artifactId>"
+                "<version>1</version><dependencies><dependency><groupId>org.apache.kafka</groupId>"
+                f"<artifactId>kafka_2.13</artifactId><version>{VERSION}</version></dependency></dependencies></project>"
+            )
+            command = ["mvn", "-B", "-q", "dependency:copy-dependencies", "-DoutputDirectory=jars"]
+            done = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
+            if done.returncode:
+                missing(f"Maven could not fetch Apache Kafka: {done.stdout[-500:]}")
+            Path(scratch, "jars").rename(jars)
+    return jars
+
+
+@contextmanager
+def running_kafka(**options):
+    with tempfile.TemporaryDirectory(prefix="kafka-") as folder:
+        broker = ApacheKafka(Path(folder), **options)
+        try:
+            broker.start()
+            yield broker
+        finally:
+            broker.kill()
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    with running_kafka() as broker:
+        yield broker
