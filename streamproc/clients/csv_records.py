@@ -12,10 +12,12 @@ class BadRow(ValueError):
 class Records:
     """Turns lines into the fields of records. A record goes on for as long as a quote is open."""
 
-    def __init__(self, delimiter: str, lazy_quotes: bool) -> None:
+    def __init__(self, delimiter: str, lazy_quotes: bool, trim_spaces: bool) -> None:
         self.delimiter = delimiter
         self._lazy = lazy_quotes
-        stray = rf'|"(?!{re.escape(delimiter)}|\Z)' if lazy_quotes else ""
+        self._padding = " \t\N{NO-BREAK SPACE}".replace(delimiter, "") if trim_spaces else ""
+        padded = f"[{self._padding}]*+" if trim_spaces else ""
+        stray = rf'|"(?!{padded}(?:{re.escape(delimiter)}|\Z))' if lazy_quotes else ""
         self._quoted_text = re.compile(rf'(?:[^"]++|""{stray})*+')
         self._fields: list[str] = []
         self._quoted: list[str] = []
@@ -25,22 +27,30 @@ class Records:
         """The record that `line` completes, if any."""
         if not self.is_open:
             if '"' not in line:
-                return line.split(self.delimiter)
+                fields = line.split(self.delimiter)
+                return [field.strip(self._padding) for field in fields] if self._padding else fields
             self._fields = []
         at = 0
         while at <= len(line):
+            if self._padding and not self.is_open:
+                at = self._past_padding(line, at)
             if not self.is_open and not line.startswith('"', at):
                 at = self._read_bare(line, at)
             elif (at := self._read_quoted(line, at)) < 0:
                 return None
         return self._fields
 
+    def _past_padding(self, line: str, at: int) -> int:
+        while at < len(line) and line[at] in self._padding:
+            at += 1
+        return at
+
     def _read_bare(self, line: str, at: int) -> int:
         end = line.find(self.delimiter, at)
         field = line[at:] if end < 0 else line[at:end]
         if '"' in field and not self._lazy:
             raise BadRow(f"field {len(self._fields) + 1} has a quote but does not start with one; quote it and {_LAZY}")
-        self._fields.append(field)
+        self._fields.append(field.rstrip(self._padding))
         return at + len(field) + 1
 
     def _read_quoted(self, line: str, at: int) -> int:
@@ -53,7 +63,8 @@ class Records:
         self.is_open = at == len(line)
         if self.is_open:
             return -1
-        if line[at + 1 : at + 2] not in ("", self.delimiter):
+        at = self._past_padding(line, at + 1)
+        if line[at : at + 1] not in ("", self.delimiter):
             raise BadRow(f"field {len(self._fields) + 1} goes on after its closing quote; {_LAZY}")
         self._fields.append("\n".join(self._quoted))
-        return at + 2
+        return at + 1

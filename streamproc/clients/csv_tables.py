@@ -46,6 +46,9 @@ class CsvFormat(TextFormat):
     skip_lines: Count = 0
     """Lines to pass over at the top of each file, such as a title."""
 
+    trim_spaces: bool | None = None
+    """Remove spaces around fields, outside their quotes. If unset they are kept, but refused in the header."""
+
     max_buffer_size: Positive = LONGEST_RECORD
     """The longest row, in bytes."""
 
@@ -80,7 +83,7 @@ class _Table:
         self._settings = settings
         self._name = name
         self._keep_bad_rows = keep_bad_rows
-        self._records = Records(settings.separator, settings.lazy_quotes)
+        self._records = Records(settings.separator, settings.lazy_quotes, bool(settings.trim_spaces))
         self._rows = Rows()
         self._header: list[str] | None = None
         self._unnamed: list[int] = []
@@ -122,11 +125,11 @@ class _Table:
     def _begin(self, line: str) -> bool:
         """Look at the first line, and say whether it is part of the table."""
         if announced := re.fullmatch(r'sep=([^"])', line):  # Excel's way to name the delimiter.
-            self._records = Records(announced[1], self._settings.lazy_quotes)
+            self._records = Records(announced[1], self._settings.lazy_quotes, bool(self._settings.trim_spaces))
             return False
         self._first_line = self._line
         settings, ours = self._settings, self._records.delimiter
-        bare = re.sub(r'"[^"]*+(?:"|\Z)', "", line)
+        bare = re.sub(r'"[^"]*+(?:"|\Z)', "q", line)
         other = max(_USUAL_DELIMITERS.replace(ours, ""), key=bare.count)
         # Commas turn up in the names of columns, so a header can have some and still be cut by something else.
         outnumbered = ours == "," and settings.parse_header_row and bare.count(other) >= bare.count(ours)
@@ -136,6 +139,12 @@ class _Table:
                 f"the fields seem to be separated by {_quoted(other)}, not {_quoted(ours)}; "
                 f"set {settings.delimiter_field}: {_quoted(other)}, or skip_lines: {self._line} if this is a title, "
                 f"or expected_number_of_fields: {bare.count(ours) + 1} if it is right as it is"
+            )
+        unsure = settings.parse_header_row and settings.trim_spaces is None and not settings.expected_headers
+        if unsure and any(name != name.strip() for name in bare.split(ours)):
+            raise self._refusal(
+                "the header has spaces around a name; set trim_spaces: true to remove the spaces around all fields, "
+                f"or trim_spaces: false to keep them, or skip_lines: {self._line} if this is a title"
             )
         return True
 
@@ -160,7 +169,7 @@ class _Table:
         if self._unnamed:
             # Empty columns are left over from a spreadsheet; a filled first one is a data frame's index.
             row.pop("", None)
-            if self._unnamed[0] == 0 and fields[0]:
+            if self._unnamed[0] == 0 and any(fields[:1]):
                 row[""] = fields[0]
         return row
 

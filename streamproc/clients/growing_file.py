@@ -91,6 +91,7 @@ class GrowingFile:
 
     def read(self, most_lines: int, unfinished_too: bool) -> Chunk | None:
         """The next lines, or None if there are none or the file was truncated. Blank lines give no message."""
+        self._skip_hole()
         status = os.fstat(self.descriptor)
         start, end = self._mark.offset, self._end_of_lines(status.st_size)
         if end == start and unfinished_too:
@@ -108,6 +109,13 @@ class GrowingFile:
         if len(lines) > 1:
             data = data[: len(data) - len(lines.pop())]
         return self._chunk(lines, data)
+
+    def _skip_hole(self) -> None:
+        """A writer that does not append keeps its offset through a truncation, which leaves zeros before it."""
+        if self.offset == 0 and os.pread(self.descriptor, 4, 0) == bytes(4):
+            while (block := os.pread(self.descriptor, BLOCK_SIZE, self.offset)).startswith(b"\0"):
+                self._mark = self._mark.after(block[: len(block) - len(block.lstrip(b"\0"))])
+            self._searched = self.offset
 
     def _end_of_lines(self, size: int) -> int:
         """The end of a line that has not been read. A long unfinished line is searched only once."""

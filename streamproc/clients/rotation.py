@@ -58,7 +58,9 @@ class FollowedFiles:
                 old_size, since = quiet_since.get(file, (size, now))
                 self._quiet_since[file] = size, since if size == old_size else now
         self._save()
-        return sorted(self._files.values(), key=lambda file: (file.identity in matched, file.modified))
+        return sorted(
+            self._files.values(), key=lambda file: (file.identity in matched, os.fstat(file.descriptor).st_mtime_ns)
+        )
 
     def is_over(self, file: GrowingFile) -> bool:
         """Whether nothing more is expected in it, not even the end of its last line."""

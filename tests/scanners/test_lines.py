@@ -1,0 +1,72 @@
+import gzip
+
+import pytest
+
+from streamproc.core.compression import compress
+from tests.scanners.reading import refusal, scan, scan_blocks
+from tests.support.running import problems
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"one\ntwo\n",
+        b"one\ntwo",
+        b"one\r\ntwo\r\n",
+        b"one\rtwo\r",
+        b"\xef\xbb\xbfone\ntwo\n",
+        gzip.compress(b"\xef\xbb\xbfone\r\n", mtime=0) + gzip.compress(b"two", mtime=0),
+    ],
+)
+def test_file_as_people_save_it_reads_like_a_clean_one(data):
+    assert scan("lines: {}", data).payloads == [b"one", b"two"]
+
+
+def test_carriage_return_inside_a_line_is_data():
+    assert scan("lines: {}", b"10%\r100%\ndone\n").payloads == [b"10%\r100%", b"done"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "data", "expected"),
+    [
+        ("", b"\n{}\n \n{}\n\n", [b"{}", b"{}"]),
+        ("", b"\na\n\nb\n", [b"", b"a", b"", b"b"]),
+        ("omit_empty: false", b"{}\n\n{}\n", [b"{}", b"", b"{}"]),
+        ("omit_empty: true", b"a\r\n\r\nb\r\n", [b"a", b"b"]),
+        ('custom_delimiter: "\\0"', b"a\0b\0", [b"a", b"b"]),
+    ],
+)
+def test_blank_lines_are_skipped_in_json_lines_unless_told_otherwise(fields, data, expected):
+    assert scan(f"lines: {{{fields}}}", data).payloads == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("mark", ["\ufeff", ""])
+def test_wide_text_is_refused_with_the_setting_that_reads_it(encoding, mark):
+    data = f"{mark}café\r\ntwo\r\n".encode(encoding)
+    assert refusal("lines: {}", data).endswith(f"set encoding: {encoding}")
+    assert scan(f"lines: {{encoding: {encoding}}}", data).payloads == ["café".encode(), b"two"]
+
+
+def test_wrong_encoding_names_the_line():
+    assert "data, line 3: the text is not ascii" in refusal("lines: {encoding: ascii}", b"a\nb\n\xe9\n")
+    assert "text encoding" in problems("input: {stdin: {scanner: {lines: {encoding: hex}}}}")
+
+
+def test_other_compression_is_named():
+    assert "algorithm: zstd" in refusal("lines: {}", compress("zstd", b"one\n"))
+
+
+def test_line_past_the_limit_is_refused_after_those_before_it():
+    result = scan("lines: {max_buffer_size: 4}", b"1234\n12345\n1\n", fails=True)
+    assert result.payloads == [b"1234"]
+    assert "data, line 2" in result.error
+    assert "max_buffer_size" in result.error
+
+
+@pytest.mark.parametrize(
+    "scanner", ["lines: {}", "json_documents: {}", "csv: {parse_header_row: false}", "re_match: {pattern: '^\"'}"]
+)
+def test_record_of_many_megabytes(scanner):
+    (payload,) = scan_blocks(scanner, [b'"', *[b"x" * 65536] * 256, b'"'])
+    assert payload.count(b"x") == 65536 * 256
