@@ -1,6 +1,7 @@
 """Text as people save it, brought to plain UTF-8 and cut into lines."""
 
 import codecs
+import io
 import re
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -123,7 +124,7 @@ async def split_lines(blocks: Blocks, name: str, limit: int, delimiter: bytes = 
         if block and pending.find(ending, searched) < 0 and len(pending) < limit + len(ending):
             continue
         text = bytes(pending)
-        lines = text.split(ending)
+        lines = _split(text, ending)
         pending = bytearray(lines.pop() if block and len(lines[-1]) < limit + len(ending) else b"")
         fitting = len(lines)
         if len(text) > limit:
@@ -135,6 +136,16 @@ async def split_lines(blocks: Blocks, name: str, limit: int, delimiter: bytes = 
             raise unreadable(name, count + fitting + 1, too_long("line", limit))
         count += fitting
         yield lines
+
+
+def _split(text: bytes, ending: bytes) -> list[bytes]:
+    if ending != b"\n":
+        return text.split(ending)
+    # `bytes.split` looks at one byte at a time, which takes twice as long on lines of a few hundred bytes.
+    lines = [line.removesuffix(b"\n") for line in io.BytesIO(text)]
+    if text.endswith(b"\n"):
+        lines.append(b"")
+    return lines
 
 
 def too_long(what: str, limit: int) -> str:
