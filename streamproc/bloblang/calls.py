@@ -199,6 +199,8 @@ def _call(call: Call, context: Context) -> Operand:
     if declaration is None:
         _report_unknown(kind, call.name, context)
         return _check_parts(call, context)
+    if kind == "function":
+        context.unit.calls.add(declaration.name)
     problems, options = len(context.unit.problems), declaration.options
     if (extra := options.get("extra")) and not find_spec(extra.module):
         message = f"{call.name.name}() needs a package that is not installed"

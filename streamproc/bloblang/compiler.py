@@ -56,6 +56,7 @@ class Compiled:
         if unit.problems:
             raise TextError(*_in_order(unit.problems))
         self.warnings = _in_order(unit.warnings)
+        self.calls = unit.calls
         self.uses_message = unit.uses_message
         self._needs_this = unit.uses_this or (mode is Mode.MUTATE and self._frame.uses_root)
 

@@ -33,6 +33,7 @@ class Unit:
         self.states: dict[str, int] = {}
         """For each name that holds a call's state, which call it is in any compilation of this program."""
         self.uses_this = False
+        self.calls: set[str] = set()
         self.uses_message = False
         """Whether more of the message than `this` is read or written."""
         self.depth = 0

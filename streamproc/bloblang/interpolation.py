@@ -57,7 +57,8 @@ class Interpolation(Parsed):
         texts = [part for part in parts if isinstance(part, str)]
         self.constant = "".join(texts) if len(texts) == len(parts) else None
         self._compiled = _compile(source, parts) if self.constant is None else None
-        self.warnings = self._compiled.warnings if self._compiled else ()
+        if self._compiled:
+            self.warnings, self.calls = self._compiled.warnings, self._compiled.calls
 
     @classmethod
     def parse(cls, text: str, folder: Path | None = None) -> Self:

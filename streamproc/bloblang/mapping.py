@@ -32,6 +32,7 @@ class Mapping(Parsed):
         self._program = program
         self._modes: dict[str, Compiled] = {}
         self.warnings = self.compiled("MAP").warnings
+        self.calls = self.compiled("MAP").calls
 
     @classmethod
     def parse(cls, text: str, folder: Path | None = None) -> Self:

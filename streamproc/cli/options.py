@@ -46,11 +46,15 @@ class Options:
 
 
 def _load_env_file(path: Path) -> None:
-    from dotenv import load_dotenv
+    from dotenv.parser import parse_stream
 
     try:
         with path.open(encoding="utf-8-sig") as stream:
-            load_dotenv(stream=stream, override=True, interpolate=False)
+            for line in parse_stream(stream):
+                if line.error:
+                    raise ValueError(f"line {line.original.line} is not NAME=value, or has an unclosed quote")
+                if line.key and line.value is not None:
+                    os.environ[line.key] = line.value
     except (OSError, ValueError) as error:
         raise FatalError(f"cannot read the env file {path}: {describe(error).removeprefix(f'{path}: ')}") from None
 

@@ -9,10 +9,13 @@ from streamproc.core.errors import FatalError
 
 _EXCERPT_WIDTH = 160
 # A line may fail to parse, or its field be misspelt, before anything knows that the field is a secret.
-_LOOKS_SECRET = re.compile(
-    r"""(?i)(?:pas+w|secret|token|private_?key|api.?key|authorization)\w*["']?\s*:\s+("[^"]*"?|'[^']*'?|[^,}]+)"""
-    r"|://[^/:@\s]*:([^/@\s]+)@"
-)
+_SECRET_KEY = r"""(?i)(?:pas+w|secret|token|private_?key|api.?key|authorization)\w*["']?\s*:\s*"""
+_LOOKS_SECRET = re.compile(_SECRET_KEY + r"""("[^"]*"?|'[^']*'?|[^,}]+)|://[^/:@\s]*:([^/@\s]+)@""")
+_OPENS_SECRET = re.compile(_SECRET_KEY + r"[|>]?[-+]?\s*$")
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
 
 
 @dataclass(eq=False)
@@ -31,6 +34,9 @@ class Source:
         line = self.lines[number] if number < len(self.lines) else ""
         hidden = [hit.span(hit.lastindex or 0) for hit in _LOOKS_SECRET.finditer(line)]
         hidden += [span.columns_on(number) for span in self.secrets if span.line <= number <= span.end_line]
+        outer = (above for above in reversed(self.lines[:number]) if above.strip() and _indent(above) < _indent(line))
+        if _OPENS_SECRET.search(next(outer, "")):
+            hidden.append((_indent(line), len(line)))
         for start, end in hidden:
             if not line[start:end].lstrip("\"'").startswith("${"):
                 line = line[:start] + "*" * len(line[start:end]) + line[end:]

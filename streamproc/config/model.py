@@ -1,12 +1,11 @@
 """The top level of a config."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import field
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from streamproc.core.component import Component
-from streamproc.core.fields import Duration, Parsed, Problem, Settings, walk
+from streamproc.core.fields import Duration, Parsed, Problem, Settings, Within, walk
 from streamproc.core.input import Input
 from streamproc.core.output import Output
 from streamproc.core.processor import Processor
@@ -42,7 +41,8 @@ class Logger(Settings):
 
 
 class Pipeline(Settings):
-    lacks: ClassVar[dict[str, Any]] = {"threads": -1}
+    threads: Annotated[int, Within(-1, 1)] = -1
+    """Processors run in one thread, which is what -1, 0 and 1 all mean."""
 
     processors: list[Processor] = field(default_factory=list)
     """What every message goes through, in order."""
@@ -109,5 +109,5 @@ class Config(Settings):
 
 def _handles_errors(part: object) -> bool:
     if isinstance(part, Parsed):
-        return re.search(r"\berror(ed|_source_\w+)?\(", part.source) is not None
+        return not part.calls.isdisjoint({"error", "errored"})
     return isinstance(part, Component) and part.handles_errors

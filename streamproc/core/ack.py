@@ -16,15 +16,13 @@ class Ack:
     messages failed; all the others were delivered, or dropped on purpose.
     """
 
-    __slots__ = ("_failures", "_holds", "_on_settled", "patience", "replayed")
+    __slots__ = ("_failures", "_holds", "_on_settled", "patience")
 
     def __init__(self, on_settled: Callable[[Failures], object] | None = None, *, patience: Patience = NONE) -> None:
         self._on_settled = on_settled
         self._holds = 1
         self._failures: Failures = {}
         self.patience = patience
-        self.replayed = False
-        """Whether these messages were rejected and are passing for a second time."""
 
     def hold(self) -> None:
         self._holds += 1
@@ -42,6 +40,9 @@ class Ack:
         if self._on_settled:
             self._on_settled(failures)
 
+    def narrow(self, positions: Sequence[int]) -> None:
+        """Said by a holder that has only these messages, so that copies of the others can go if it is the last."""
+
     def forget(self) -> None:
         """Promise that no message will be rejected, so that copies kept for a replay can go."""
 
@@ -58,7 +59,6 @@ class JoinedAck(Ack):
     def __init__(self, parents: Sequence[Ack], sources: Sequence[tuple[Ack, Sequence[int]]]) -> None:
         asked = {parent.patience for parent in parents}
         super().__init__(patience=asked.pop() if len(asked) == 1 else NONE)
-        self.replayed = all(parent.replayed for parent in parents)
         self._parents = parents
         self._sources = sources
 

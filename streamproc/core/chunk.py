@@ -127,9 +127,9 @@ class Chunk:
                 sources += [(self.ack, _pick(self.origins, span))] * len(batch)
         return Chunk.of_batches(batches, JoinedAck([self.ack], sources))
 
-    def under(self, ack: Ack) -> "Chunk":
-        """A copy that reports to `ack` by index. This chunk's own debt remains."""
-        copy = Chunk(self._items, ack, self.sizes)
+    def under(self, ack: Ack, origins: Sequence[int] | None = None) -> "Chunk":
+        """A copy that reports to `ack`, by default by index. This chunk's own debt remains."""
+        copy = Chunk(self._items, ack, self.sizes, origins)
         copy._shared_meta = self._shared_meta
         return copy
 

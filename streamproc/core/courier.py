@@ -17,10 +17,10 @@ _LONGEST_PAUSE = 1.0
 
 def courier(sink: Sink, context: Context, on_failure: OnFailure) -> AbstractAsyncContextManager[Sink]:
     """A sink in front of `sink`. Leaving the block flushes, and waits until all that was sent is settled."""
-    return _Courier(sink, context, on_failure).following()
+    return Courier(sink, context, on_failure).following()
 
 
-class _Courier(Follower):
+class Courier(Follower):
     def __init__(self, sink: Sink, context: Context, on_failure: OnFailure) -> None:
         super().__init__(sink, context)
         self._on_failure = on_failure
@@ -29,22 +29,22 @@ class _Courier(Follower):
         return patience.ENDLESS if self._on_failure == "replay" else patience.NONE
 
     def on_settled(self, delivery: Delivery) -> None:
-        withdrawn = [index for index, error in delivery.failures.items() if isinstance(error, Withdrawn)]
-        delivery.report(withdrawn)
-        self.context.tally.read -= len(withdrawn)
+        delivery.report(index for index, error in delivery.failures.items() if isinstance(error, Withdrawn))
         super().on_settled(delivery)
 
     async def follow_up(self, deliveries: list[Delivery]) -> None:
-        replays = self._on_failure == "replay"
+        replays = []
         for delivery in deliveries:
+            is_replayed = delivery.patience is patience.ENDLESS
             for error in delivery.failures.values():
-                if isinstance(error, FatalError) and (replays or not isinstance(error, Undeliverable)):
+                if isinstance(error, FatalError) and (is_replayed or not isinstance(error, Undeliverable)):
                     raise error
-        if replays:
-            await self._replay(deliveries)
-        else:
-            for delivery in deliveries:
+            if is_replayed:
+                replays.append(delivery)
+            else:
                 self._give_up(delivery)
+        if replays:
+            await self._replay(replays)
 
     async def _replay(self, deliveries: list[Delivery]) -> None:
         oldest = max(deliveries, key=lambda delivery: delivery.attempts)

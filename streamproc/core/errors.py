@@ -19,10 +19,6 @@ class Rejected(Exception):
     """The config refused the message on purpose, so it goes back to its input."""
 
 
-class GaveUp(Exception):
-    """A write failed as often as the config allows."""
-
-
 class Withdrawn(Exception):
     """The message was read but not sent on, because its input is stopping. Its source must keep it."""
 

@@ -1,7 +1,7 @@
 """The vocabulary in which a config is declared. Parsing, schema and reference pages all derive from it."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, TypeAlias, dataclass_transform
@@ -56,6 +56,8 @@ class Parsed:
 
     source: str
     warnings: Sequence[Remark] = ()
+    calls: Set[str] = frozenset()
+    """The names of the functions that the text calls."""
 
     @classmethod
     def parse(cls, text: str, folder: Path | None = None) -> Self:

@@ -2,7 +2,8 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Iterable
+from bisect import bisect_left
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 
 from streamproc.core.ack import Ack, Failures
@@ -17,7 +18,7 @@ from streamproc.core.tasks import in_background
 class Delivery(Ack):
     """The acknowledgement of one chunk over all its attempts. It ends with `finish`."""
 
-    __slots__ = ("_follower", "_kept", "_positions", "_source", "attempts", "failures", "since")
+    __slots__ = ("_follower", "_kept", "_kept_at", "_positions", "_source", "attempts", "failures", "since")
 
     def __init__(self, follower: "Follower", chunk: Chunk) -> None:
         super().__init__(patience=follower.patience(chunk.ack.patience))
@@ -25,7 +26,7 @@ class Delivery(Ack):
         self._source = chunk.ack
         self._positions = chunk.origins
         self._kept: Chunk | None = chunk
-        self.replayed = chunk.ack.replayed
+        self._kept_at: Sequence[int] = range(len(chunk))
         self.attempts = 1
         self.since = follower.context.clock.elapsed()
         self.failures: Failures = {}
@@ -35,11 +36,24 @@ class Delivery(Ack):
         return describe(next(iter(self.failures.values())))
 
     @property
-    def chunk(self) -> Chunk:
-        """As it arrived. A `part` of it reports to the chunk's own source."""
+    def succeeded(self) -> list[int]:
+        return [index for index in self._kept_at if index not in self.failures]
+
+    def part(self, indexes: Sequence[int]) -> Chunk:
+        """Some of the messages as they arrived, in a chunk that reports to their own source."""
+        self._source.hold()
+        return self._copy_of(indexes)
+
+    def _copy_of(self, indexes: Sequence[int]) -> Chunk:
         if self._kept is None:
             raise FatalError(f"cannot send a message again: {self.reason}")
-        return self._kept
+        return self._kept.with_only([bisect_left(self._kept_at, index) for index in indexes])
+
+    def narrow(self, positions: Sequence[int]) -> None:
+        wanted = sorted({*positions, *self._failures})
+        if self._holds == 1 and self._kept and len(wanted) < len(self._kept) and not self._follower.follows_success:
+            self._kept, self._kept_at = self._copy_of(wanted), wanted
+            self._source.narrow(self._kept.origins)
 
     def settled(self, failures: Failures) -> None:
         if self in self._follower.in_flight:
@@ -54,8 +68,9 @@ class Delivery(Ack):
     def again(self) -> Chunk:
         """The failed messages, for another attempt."""
         self.attempts += 1
-        self.replayed = True
-        return self.chunk.under(self).part(sorted(self.failures))
+        self.hold()
+        failed = sorted(self.failures)
+        return self._copy_of(failed).under(self, failed)
 
     def report(self, indexes: Iterable[int]) -> None:
         """Leave these failures to the chunk's source."""

@@ -11,9 +11,10 @@ from typing import Annotated, ClassVar, TypeAlias
 from streamproc.core.chunk import Chunk
 from streamproc.core.component import Component
 from streamproc.core.context import Context
-from streamproc.core.courier import OnFailure, courier
+from streamproc.core.courier import Courier, OnFailure
 from streamproc.core.errors import Withdrawn
 from streamproc.core.fields import BESIDE
+from streamproc.core.follower import Delivery
 from streamproc.core.pace import Pace
 from streamproc.core.processor import Processor, attach_processors
 from streamproc.core.sink import Sink
@@ -49,10 +50,10 @@ class Input(Component):
         async with AsyncExitStack() as stack:
             chunks = None
             async with context.stop.interrupting():
-                with context.activity.connecting():
+                with context.activity.connecting(), context.stop.on_failure():
                     chunks = await stack.enter_async_context(self.open(context))
             if chunks is not None:
-                async with courier(sink, context, self.on_failure) as front, aclosing(chunks):
+                async with _SourceCourier(sink, context, self).following() as front, aclosing(chunks):
                     await _Pump(context, front, self.rereads).empty(chunks)
 
 
@@ -74,6 +75,21 @@ async def run_input(input: Input, context: Context, sink: Sink) -> None:
         await front.flush(final=True)
 
 
+class _SourceCourier(Courier):
+    """Also accounts for messages that were read in vain."""
+
+    def __init__(self, sink: Sink, context: Context, input: Input) -> None:
+        super().__init__(sink, context, input.on_failure)
+        self._keeps_them = input.rereads or input.on_failure == "report"
+
+    def on_settled(self, delivery: Delivery) -> None:
+        if withdrawn := sum(isinstance(error, Withdrawn) for error in delivery.failures.values()):
+            self.context.tally.read -= withdrawn
+            if not self._keeps_them:
+                self.context.log.warn_once("messages read after the final one were not delivered, and are gone")
+        super().on_settled(delivery)
+
+
 class _Pump:
     """Sends each chunk in slices of whole batches, at the pace of the pipeline."""
 
@@ -88,7 +104,8 @@ class _Pump:
         while not stop.requested:
             chunk = None
             async with stop.interrupting():
-                chunk = await anext(chunks, None)
+                with stop.on_failure():
+                    chunk = await anext(chunks, None)
             if chunk is None:
                 return
             with self._context.activity.busy():

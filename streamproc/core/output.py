@@ -10,9 +10,10 @@ from streamproc.core.ack import Failures
 from streamproc.core.chunk import Chunk
 from streamproc.core.component import Component
 from streamproc.core.context import Context
-from streamproc.core.errors import FatalError, GaveUp, OutputClosed, Rejected, Withdrawn, describe
+from streamproc.core.errors import FatalError, OutputClosed, Rejected, Withdrawn, describe
 from streamproc.core.fields import BESIDE
 from streamproc.core.message import Batch, Message
+from streamproc.core.patience import GaveUp
 from streamproc.core.processor import Processor, attach_processors
 from streamproc.core.sink import Sink
 from streamproc.core.tasks import task_group
@@ -124,7 +125,7 @@ class _Writing(Sink):
                 elif isinstance(error, FatalError):
                     raise error
                 elif delay is None:
-                    chunk.fail(GaveUp(describe(error)), [index])
+                    chunk.fail(GaveUp(describe(error), patience), [index])
                 else:
                     again.append(index)
             first = failures[min(again or failures)]

@@ -20,5 +20,13 @@ class Patience:
     """The pause before each further attempt at any other failure. When they run out, it is reported."""
 
 
+class GaveUp(Exception):
+    """A write failed as often as `patience` allows."""
+
+    def __init__(self, reason: str, patience: Patience) -> None:
+        super().__init__(reason)
+        self.patience = patience
+
+
 NONE = Patience(takes_back=lambda error: True)
 ENDLESS = Patience(takes_back=lambda error: False)

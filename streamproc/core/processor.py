@@ -31,7 +31,7 @@ class Processor(Component):
     async def attach(self, context: Context, sink: Sink) -> AsyncIterator[Sink]:
         """A sink that processes what it is sent, and sends the result to `sink`."""
         async with self.open(context) as step:
-            yield _Stepping(step, RejectingErrors(sink) if context.rejects_errors else sink)
+            yield _Stepping(step, rejecting_errors(sink) if context.rejects_errors else sink)
 
 
 class MessageProcessor(Processor):
@@ -47,23 +47,29 @@ class MessageProcessor(Processor):
 
 class _Stepping(Relay):
     def __init__(self, step: Step, sink: Sink) -> None:
-        super().__init__(sink)
-        self._step = step
+        # Neighbours share one loop, so that a long list of processors is no deep stack.
+        self._steps: list[Step] = [step, *sink._steps] if isinstance(sink, _Stepping) else [step]
+        super().__init__(sink.sink if isinstance(sink, _Stepping) else sink)
 
     async def send(self, chunk: Chunk) -> None:
-        await send_any(self.sink, await self._step(chunk))
-
-
-class RejectingErrors(Relay):
-    """Sends flagged messages back to their input, and the others on."""
-
-    async def send(self, chunk: Chunk) -> None:
-        if chunk.bodies is None:
-            for index, message in enumerate(chunk.messages):
-                if message.error:
-                    chunk.fail(Rejected(f"rejected due to failed processing: {message.error.text}"), [index])
-            chunk = chunk.with_only([index for index, message in enumerate(chunk.messages) if not message.error])
+        for step in self._steps:
+            if not (chunk := await step(chunk)):
+                break
         await send_any(self.sink, chunk)
+
+
+async def _reject_errors(chunk: Chunk) -> Chunk:
+    if chunk.bodies is not None:
+        return chunk
+    for index, message in enumerate(chunk.messages):
+        if message.error:
+            chunk.fail(Rejected(f"rejected due to failed processing: {message.error.text}"), [index])
+    return chunk.with_only([index for index, message in enumerate(chunk.messages) if not message.error])
+
+
+def rejecting_errors(sink: Sink) -> Sink:
+    """Sends flagged messages back to their input, and the others to `sink`."""
+    return _Stepping(_reject_errors, sink)
 
 
 @asynccontextmanager

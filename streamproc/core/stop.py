@@ -4,10 +4,14 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
+from streamproc.core.errors import FatalError
+
 
 class Stop:
-    def __init__(self) -> None:
+    def __init__(self, parent: "Stop | None" = None) -> None:
+        self._parent = parent
         self.requested = False
+        self.failure: FatalError | None = None
         self._listeners: list[Callable[[], object]] = []
 
     def request(self) -> None:
@@ -15,6 +19,22 @@ class Stop:
             self.requested = True
             for listener in list(self._listeners):
                 listener()
+
+    def fail(self, error: FatalError) -> None:
+        """Stop all inputs because one cannot go on. What was read is still delivered before the run fails."""
+        if self._parent:
+            self._parent.fail(error)
+        else:
+            self.failure = self.failure or error
+            self.request()
+
+    @contextmanager
+    def on_failure(self) -> Iterator[None]:
+        """Turn a `FatalError` in the block into a call of `fail`."""
+        try:
+            yield
+        except FatalError as error:
+            self.fail(error)
 
     @contextmanager
     def notifying(self, listener: Callable[[], object]) -> Iterator[None]:
@@ -30,7 +50,7 @@ class Stop:
     @contextmanager
     def child(self) -> Iterator["Stop"]:
         """A stop that follows this one, and can also be requested alone."""
-        child = Stop()
+        child = Stop(self)
         with self.notifying(child.request):
             yield child
 

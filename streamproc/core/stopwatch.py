@@ -7,7 +7,7 @@ from streamproc.core.clock import Clock
 
 
 class Stopwatch:
-    """Calls `ring` once it has run for `limit` seconds in all. With no limit it never rings."""
+    """Calls `ring` once it has run for `limit` seconds in all. With no limit, or one of zero, it never rings."""
 
     def __init__(self, clock: Clock, limit: float | None, ring: Callable[[], object]) -> None:
         self._clock = clock
@@ -18,7 +18,7 @@ class Stopwatch:
         self._alarm: asyncio.TimerHandle | None = None
 
     def run(self, running: bool) -> None:
-        if running and self._alarm is None and self._limit is not None:
+        if running and self._alarm is None and self._limit:
             self._since = self._clock.elapsed()
             self._alarm = self._clock.call_later(self._limit - self._spent, self._ring)
         elif not running and self._alarm is not None:

@@ -107,6 +107,8 @@ class _Batcher(Relay):
             chunk.done()
             if ready:
                 await self.sink.send(Chunk.joined(ready, sizes))
+            for held in self._held[-1:]:
+                held.ack.narrow(held.origins)
 
     async def flush(self, final: bool) -> None:
         async with self._turn:

@@ -47,6 +47,8 @@ class Pipeline:
         """Run to the end of the input, or until `stop`. Raises `FatalError` if the job cannot succeed."""
         with suppress(OutputClosed):
             await self._flow_until_overdue()
+            if self.context.stop.failure:
+                raise self.context.stop.failure
             self._summarise()
         return self.context.tally
 
@@ -60,7 +62,7 @@ class Pipeline:
         except TimeoutError:
             if not deadline.expired():
                 raise
-            raise FatalError(
+            raise self.context.stop.failure or FatalError(
                 f"messages were still undelivered {format_duration(allowed)} after the stop, and were not "
                 "acknowledged; raise shutdown_timeout if the output needs longer"
             ) from None

@@ -7,10 +7,10 @@ from itertools import islice
 
 from streamproc.core.backoff import growing_delays
 from streamproc.core.context import Context
-from streamproc.core.errors import FatalError, GaveUp
+from streamproc.core.errors import FatalError
 from streamproc.core.fields import Count, Duration, Settings
 from streamproc.core.follower import Delivery, Follower
-from streamproc.core.patience import Patience
+from streamproc.core.patience import NONE, GaveUp, Patience
 from streamproc.core.sink import Sink
 
 
@@ -65,7 +65,7 @@ class Retrier(Follower):
             delivery.report(
                 index
                 for index, error in delivery.failures.items()
-                if delay is None or isinstance(error, GaveUp | FatalError)
+                if delay is None or _is_hopeless(error, delivery.patience)
             )
             if delivery.failures and delay is not None:
                 self.context.log.warn(f"trying {len(delivery.failures)} message(s) again: {delivery.reason}")
@@ -75,3 +75,20 @@ class Retrier(Follower):
         await self.context.clock.sleep(min(pauses.values(), default=0))
         for delivery in pauses:
             await self.sink.send(delivery.again())
+
+
+def _is_hopeless(error: Exception, patience: Patience) -> bool:
+    # A retry further in that gave up has not used up this one's attempts.
+    return isinstance(error, FatalError) or (isinstance(error, GaveUp) and error.patience is patience)
+
+
+class Reporter(Follower):
+    """Sends failures back at once, so that the next attempt can go to another output."""
+
+    def patience(self, senders: Patience) -> Patience:
+        return NONE
+
+    async def follow_up(self, deliveries: list[Delivery]) -> None:
+        for delivery in deliveries:
+            delivery.report(delivery.failures)
+            delivery.finish()

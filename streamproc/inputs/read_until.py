@@ -1,19 +1,18 @@
-import asyncio
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import field, replace
 
 from streamproc.core.activity import Activity
 from streamproc.core.backoff import growing_delays
+from streamproc.core.courier import Courier
 from streamproc.core.durations import format_duration
 from streamproc.core.errors import FatalError, Withdrawn
 from streamproc.core.input import run_input
+from streamproc.core.patience import Patience
 from streamproc.core.sink import Relay, Sink
 from streamproc.core.stop import Stop
 from streamproc.core.stopwatch import Stopwatch
-from streamproc.core.tasks import in_background
 from streamproc.plugin import (
-    Ack,
     Chunk,
     Context,
     Duration,
@@ -73,9 +72,15 @@ class ReadUntil(Input, name="read_until"):
 
     async def run(self, context: Context, sink: Sink) -> None:
         with context.stop.child() as stop:
-            gate = _Gate(self, context, stop, sink)
-            async with in_background(gate.keep_time()):
-                await gate.read()
+            async with _Admitted(sink, context, "report").following() as front:
+                await _Gate(self, context, stop, front).read()
+
+
+class _Admitted(Courier):
+    """Replays what is rejected from behind the gate, so that no message passes the gate twice."""
+
+    def patience(self, senders: Patience) -> Patience:
+        return senders
 
 
 class _Gate(Relay):
@@ -87,19 +92,11 @@ class _Gate(Relay):
         self._check = settings.check.bind(context) if settings.check else None
         self._context = replace(context, stop=stop, activity=Activity(context.activity, self._on_activity))
         self._idle = Stopwatch(context.clock, settings.idle_timeout, self._on_idle)
-        self._unreachable = asyncio.Event()
-        self._connecting = Stopwatch(context.clock, settings.connect_timeout, self._unreachable.set)
+        self._connecting = Stopwatch(context.clock, settings.connect_timeout, self._on_unreachable)
         self._passed = 0
-        self._final: tuple[Ack, int] | None = None
+        self._is_shut = False
         self._delays = settings.restart_backoff.delays()
         self._closing = ExitStack()
-
-    async def keep_time(self) -> None:
-        await self._unreachable.wait()
-        raise FatalError(
-            f"the input of read_until could not connect within {format_duration(self._settings.connect_timeout or 0)}; "
-            "check its address, or raise connect_timeout"
-        )
 
     async def read(self) -> None:
         stop = self._context.stop
@@ -118,10 +115,7 @@ class _Gate(Relay):
         with self._context.activity.busy():
             self._idle.reset()
             self._delays = self._settings.restart_backoff.delays()
-            if chunk.ack.replayed:
-                # These were let through and counted before.
-                await self.sink.send(self._marked_again(chunk))
-            elif self._final is None:
+            if not self._is_shut:
                 await self.sink.send(self._up_to_final(chunk))
             else:
                 chunk.fail(Withdrawn())
@@ -145,10 +139,12 @@ class _Gate(Relay):
         else:
             self._passed += room
             return chunk
-        self._final = chunk.ack, chunk.origins[final]
+        self._is_shut = True
         self._context.stop.request()
         chunk.fail(Withdrawn(), range(end, len(chunk)))
-        return _marked(chunk.with_only(range(end)), final)
+        messages = list(chunk.messages[:end])
+        messages[final] = messages[final].with_meta(bento_read_until="final")
+        return chunk.with_messages(messages, range(end))
 
     def _first_passing(self, chunk: Chunk, room: int) -> range | None:
         if self._check is not None:
@@ -162,11 +158,6 @@ class _Gate(Relay):
                     self._context.log.error(f"the check failed, and counts as false: {error}")
         return None
 
-    def _marked_again(self, chunk: Chunk) -> Chunk:
-        if self._final is not None and chunk.ack is self._final[0] and self._final[1] in chunk.origins:
-            return _marked(chunk, chunk.origins.index(self._final[1]))
-        return chunk
-
     def _on_activity(self) -> None:
         activity, reading = self._context.activity, not self._context.stop.requested
         self._idle.run(reading and activity.is_waiting)
@@ -179,8 +170,7 @@ class _Gate(Relay):
         self._context.log.info(f"no message for {format_duration(self._settings.idle_timeout or 0)}, ending")
         self._context.stop.request()
 
-
-def _marked(chunk: Chunk, index: int) -> Chunk:
-    messages = list(chunk.messages)
-    messages[index] = messages[index].with_meta(bento_read_until="final")
-    return chunk.with_messages(messages)
+    def _on_unreachable(self) -> None:
+        waited = format_duration(self._settings.connect_timeout or 0)
+        remedy = "check its address, or raise connect_timeout"
+        self._context.stop.fail(FatalError(f"the input of read_until could not connect within {waited}; {remedy}"))

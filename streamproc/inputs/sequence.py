@@ -1,12 +1,12 @@
 from typing import Annotated, Any, ClassVar
 
-from streamproc.core.merging import merging
-from streamproc.core.sink import Sink
+from streamproc.core.input import run_input
+from streamproc.core.sink import Relay, Sink
 from streamproc.plugin import Context, Input, Within
 
 
 class Sequence(Input, name="sequence"):
-    """Read inputs one after another, each to its end."""
+    """Read inputs one after another, each to its end. One is acknowledged and closed before the next opens."""
 
     lacks: ClassVar[dict[str, Any]] = {
         "sharded_join": {"type": "none", "id_path": "", "iterations": 1, "merge_strategy": "array"}
@@ -16,7 +16,18 @@ class Sequence(Input, name="sequence"):
     """The inputs, in order."""
 
     async def run(self, context: Context, sink: Sink) -> None:
-        async with merging(context, sink) as start:
-            for input in self.inputs:
-                if not context.stop.requested:
-                    await start(input).wait()
+        *earlier, last = self.inputs
+        for input in earlier:
+            await run_input(input, context, _MoreFollows(sink, context))
+            if context.stop.requested:
+                return
+        await run_input(last, context, sink)
+
+
+class _MoreFollows(Relay):
+    def __init__(self, sink: Sink, context: Context) -> None:
+        super().__init__(sink)
+        self._stop = context.stop
+
+    async def flush(self, final: bool) -> None:
+        await self.sink.flush(final and self._stop.requested)

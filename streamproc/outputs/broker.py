@@ -8,7 +8,7 @@ from streamproc.core.output import attach_output
 from streamproc.core.patience import Patience
 from streamproc.core.sink import Router, Shared, Sink, send_any
 from streamproc.core.tasks import task_group
-from streamproc.engine.retrying import Retrier
+from streamproc.engine.retrying import Reporter, Retrier
 from streamproc.plugin import BatchingOutput, Chunk, Context, Output, Positive, Within
 
 
@@ -21,9 +21,9 @@ class Broker(BatchingOutput, name="broker"):
     pattern: Literal[
         "fan_out", "fan_out_fail_fast", "fan_out_sequential", "fan_out_sequential_fail_fast", "round_robin", "greedy"
     ] = "fan_out"
-    """`fan_out` writes to all at once and retries only an output that failed; `_sequential` waits for each before
-    the next; `_fail_fast` leaves a failure to the input. `round_robin` takes turns by batch, and `greedy` picks
-    whichever output is free, which gives up order."""
+    """`fan_out` writes to all at once and retries only an output that failed; `_sequential` waits for each before the
+    next; with `_fail_fast`, the input decides whether to retry. `round_robin` takes turns by batch, and `greedy`
+    picks whichever output is free; with both, a failed message goes back to its input and may take another output."""
 
     copies: Positive = 1
     """How many of each output to open."""
@@ -35,6 +35,8 @@ class Broker(BatchingOutput, name="broker"):
             sinks = [await enter(attach_output(output, context)) for output in self.outputs * self.copies]
             if self.pattern in ("fan_out", "fan_out_sequential") and len(sinks) > 1:
                 sinks = [await enter(Retrier(sink, context).following()) for sink in sinks]
+            if self.pattern in ("round_robin", "greedy") and len(sinks) > 1:
+                sinks = [await enter(Reporter(sink, context).following()) for sink in sinks]
             if self.pattern == "greedy":
                 front: Sink = _Greedy(sinks, await enter(task_group()))
             elif self.pattern == "round_robin":
@@ -78,7 +80,7 @@ class _Then(Follower):
 
     async def follow_up(self, deliveries: list[Delivery]) -> None:
         for delivery in deliveries:
-            written = delivery.chunk.part([i for i in range(len(delivery.chunk)) if i not in delivery.failures])
+            written = delivery.part(delivery.succeeded)
             delivery.report(delivery.failures)
             await send_any(self._second, written)
             delivery.finish()

@@ -89,6 +89,15 @@ class _Impatient(Sink):
             await self._call(None)
 
     async def send(self, chunk: Chunk) -> None:
+        # The limit is on each batch, however many came together.
+        for span in chunk.spans():
+            if not self._free.is_set():
+                _count_dropped(self._context, len(chunk) - span.start, "the output is not moving")
+                break
+            await self._send_batch(chunk.part(span))
+        chunk.done()
+
+    async def _send_batch(self, chunk: Chunk) -> None:
         def settled(failures: Failures) -> None:
             if not overdue.cancelled():
                 overdue.cancel()
@@ -101,10 +110,7 @@ class _Impatient(Sink):
             settled({})
 
         overdue = self._context.clock.call_later(self._limit, drop)
-        if self._free.is_set():
-            await self._call(lambda sink: sink.send(chunk.under(Ack(settled, patience=chunk.ack.patience))))
-        else:
-            drop()
+        await self._call(lambda sink: sink.send(chunk.under(Ack(settled, patience=chunk.ack.patience))))
 
     async def flush(self, final: bool) -> None:
         if self._free.is_set():

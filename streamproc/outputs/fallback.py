@@ -7,6 +7,7 @@ from streamproc.core.follower import Delivery, Follower
 from streamproc.core.output import attach_output
 from streamproc.core.patience import NONE, Patience
 from streamproc.core.sink import Shared, Sink
+from streamproc.engine.retrying import Reporter
 from streamproc.plugin import Context, Output, Within
 
 
@@ -24,37 +25,32 @@ class Fallback(Output, name="fallback"):
     @asynccontextmanager
     async def attach(self, context: Context) -> AsyncIterator[Sink]:
         async with AsyncExitStack() as stack:
-            tier = None
-            for output in reversed(self.outputs):
-                sink = await stack.enter_async_context(attach_output(output, context))
+            *others, last = [await stack.enter_async_context(attach_output(each, context)) for each in self.outputs]
+            tier = await stack.enter_async_context(Reporter(last, context).following())
+            for sink in reversed(others):
                 tier = await stack.enter_async_context(_Tier(sink, context, tier).following())
-            assert tier is not None
             yield tier
 
 
 class _Tier(Follower):
-    def __init__(self, sink: Sink, context: Context, next_tier: Sink | None) -> None:
+    def __init__(self, sink: Sink, context: Context, next_tier: Sink) -> None:
         super().__init__(sink, context)
-        self._next = next_tier and Shared(next_tier)
+        self._next = Shared(next_tier)
 
     def patience(self, senders: Patience) -> Patience:
         return NONE
 
     async def follow_up(self, deliveries: list[Delivery]) -> None:
         for delivery in deliveries:
-            if self._next is None:
-                delivery.report(delivery.failures)
-            else:
-                failed = sorted(delivery.failures)
-                chunk = delivery.chunk.part(failed)
-                explained = [
-                    message.with_meta(fallback_error=describe(delivery.failures[index]))
-                    for index, message in zip(failed, chunk.messages, strict=True)
-                ]
-                await self._next.send(chunk.with_messages(explained))
+            failed = sorted(delivery.failures)
+            chunk = delivery.part(failed)
+            explained = [
+                message.with_meta(fallback_error=describe(delivery.failures[index]))
+                for index, message in zip(failed, chunk.messages, strict=True)
+            ]
+            await self._next.send(chunk.with_messages(explained))
             delivery.finish()
 
     async def flush_onward(self, final: bool) -> None:
         await self.sink.flush(final)
-        if self._next is not None:
-            await self._next.flush(final)
+        await self._next.flush(final)

@@ -3,7 +3,7 @@ from contextlib import asynccontextmanager
 from typing import ClassVar
 
 from streamproc.core.output import attach_output
-from streamproc.core.processor import RejectingErrors
+from streamproc.core.processor import rejecting_errors
 from streamproc.core.sink import Sink
 from streamproc.plugin import Context, Output
 
@@ -22,4 +22,4 @@ class RejectErrored(Output, name="reject_errored"):
     @asynccontextmanager
     async def attach(self, context: Context) -> AsyncIterator[Sink]:
         async with attach_output(self.output, context) as sink:
-            yield RejectingErrors(sink)
+            yield rejecting_errors(sink)

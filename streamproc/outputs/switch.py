@@ -29,7 +29,7 @@ class Switch(Output, name="switch"):
     """Reject a message that passes no case, instead of dropping it."""
 
     retry_until_success: bool = False
-    """Keep trying an output that fails, instead of sending the message back to its input."""
+    """Keep trying an output that fails or rejects, even for an input that would not retry."""
 
     @asynccontextmanager
     async def attach(self, context: Context) -> AsyncIterator[Sink]:

@@ -96,3 +96,9 @@ def test_imports_only_what_the_config_names():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
     assert "yaml" in imported
     assert not imported & {"aiohttp", "aiokafka", "jsonschema", "croniter", "re2", "sqlite3", "dotenv"}
+
+
+def test_env_file_that_cannot_be_parsed_is_named():
+    Path("vars.env").write_text("A=1\nB='open\n")
+    done = streamproc("--env-file", "vars.env")
+    assert (done.returncode, "vars.env: line 2" in done.stderr) == (1, True)

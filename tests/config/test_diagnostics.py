@@ -113,3 +113,8 @@ PIECES = ["input", "file", "paths", "label", "type", "processors", "mapping", "<
 @given(st.lists(st.sampled_from([*PIECES, ": ", ":\n", "  ", "- ", "\n", "|", *"[]{},'\"#?\r\u00e9"])).map("".join))
 def test_any_text_gives_a_config_or_a_diagnostic(text):
     assert load(text).config is not None or "error" in problems(text)
+
+
+def test_secret_is_hidden_in_a_slip_of_the_command_line_and_below_its_key():
+    assert "hunter2" not in problems("{}", overrides=["output.kafka.sasl.password:hunter2"])
+    assert "hunter2" not in problems("output:\n  password:\n    @hunter2")

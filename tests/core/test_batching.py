@@ -50,3 +50,13 @@ def test_message_rejected_in_the_last_batch_is_replayed_and_flushed():
 def test_processors_without_a_policy_are_refused():
     config = "input: {broker: {inputs: [{stdin: {}}], batching: {processors: [{noop: {}}]}}}"
     assert "nothing ends a batch" in problems(config)
+
+
+def test_held_message_can_be_replayed_after_the_rest_of_its_chunk_was_let_go():
+    result = run("""
+        input: {numbers: {count: 200, chunk_size: 50}}
+        pipeline: {processors: [{mapping: 'root = if this % 30 != 0 { deleted() }'}]}
+        output: {broker: {batching: {count: 100}, outputs: [{collect: {reject_if: counter() % 2 == 0}}]}}
+    """)
+    assert sorted(result.values) == [30, 60, 90, 120, 150, 180]
+    assert sorted(result.record.acked) == list(range(1, 201))

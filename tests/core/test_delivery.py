@@ -131,3 +131,7 @@ def test_output_processors_run_last():
         output: {collect: {}, processors: [{mapping: root = this + 3}]}
     """)
     assert result.values == [23]
+
+
+def test_long_list_of_processors():
+    assert run("input: {numbers: {count: 1}}\npipeline:\n  processors:\n" + "  - noop: {}\n" * 2000).values == [1]

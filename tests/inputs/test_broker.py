@@ -35,3 +35,9 @@ def test_input_that_ends_early_does_not_cut_a_batch_short():
 def test_one_fatal_input_ends_the_run():
     config = "input: {broker: {inputs: [{numbers: {then_wait: true}}, {file: {paths: [absent.txt]}}]}}"
     assert "absent.txt" in run(config, fails=True).error
+
+
+def test_what_was_read_is_delivered_before_a_failed_input_ends_the_run():
+    inputs = "[{numbers: {count: 2, then_wait: true}}, {generate: {mapping: 'root = throw(\"no\")'}}]"
+    result = run(f"input: {{broker: {{inputs: {inputs}, batching: {{count: 10}}}}}}", fails=True)
+    assert result.values == result.record.acked == [1, 2]

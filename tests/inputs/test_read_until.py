@@ -179,3 +179,32 @@ def test_connect_timeout_can_be_switched_off():
     assert run(
         "input: {read_until: {max_messages: 1, connect_timeout: '', input: {numbers: {connect_for: 1h}}}}"
     ).values == [1]
+
+
+def test_message_rejected_out_of_a_batch_of_the_child_leaves_no_gap():
+    result = run("""
+        input: {read_until: {max_messages: 3, input: {broker: {inputs: [{numbers: {}}], batching: {count: 3}}}}}
+        output: {collect: {reject_if: 'this == 1 && counter() == 1'}}
+    """)
+    assert sorted(result.values) == sorted(result.record.acked) == [1, 2, 3]
+
+
+def test_message_rejected_inside_the_child_is_counted_when_it_arrives():
+    result = run("""
+        input:
+          read_until:
+            max_messages: 5
+            input:
+              numbers: {chunk_size: 1}
+              processors: [{mapping: 'root = if this == 2 && counter() == 1 { throw("once error(s)") }'}]
+        error_handling: {strategy: reject}
+    """)
+    assert result.values == [1, 2, 3, 4, 5]
+    assert not any(message.error for message in result.messages)
+
+
+def test_timeout_of_zero_is_off():
+    numbers = "{connect_for: 1s, interval: 1s, count: 2}"
+    assert run(
+        f"input: {{read_until: {{idle_timeout: 0s, connect_timeout: 0s, input: {{numbers: {numbers}}}}}}}"
+    ).values == [1, 2]

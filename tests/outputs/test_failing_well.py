@@ -202,3 +202,21 @@ def test_any_nesting_delivers_everything_and_ends(output):
     assert set(result.values) == set(range(1, 13))
     assert sorted(result.record.acked) == list(range(1, 13))
     assert result.seconds < 3600
+
+
+def test_fan_out_outlasts_a_retry_that_gives_up():
+    retry = "{retry: {max_retries: 1, output: {collect: {into: b, fail_if: counter() < 9}}}}"
+    result = to(f"{{broker: {{outputs: [{{collect: {{}}}}, {retry}]}}}}", "{count: 1}")
+    assert result.values == result.values_in("b") == [1]
+
+
+@pytest.mark.parametrize("pattern", ["round_robin", "greedy"])
+def test_dead_output_is_worked_around(pattern):
+    result = to(f"{{broker: {{pattern: {pattern}, outputs: [{{collect: {{}}}}, {{collect: {{fail_if: 'true'}}}}]}}}}")
+    assert sorted(result.values) == [1, 2, 3, 4]
+
+
+def test_back_pressure_is_measured_for_each_batch():
+    output = """{collect: {}, processors: [{sleep: {duration: '${! if this > 100 { 10 } else { 0 } }ms'}}]}"""
+    result = to(f"{{drop_on: {{back_pressure: 1s, output: {output}}}}}", "{count: 300, chunk_size: 300}")
+    assert len(result.values) == 300
