@@ -1,0 +1,225 @@
+"""Seeing a request through: rate limits, redirects, retries, and what each status means."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from http.client import responses as phrases
+from typing import Literal, TypeAlias
+from urllib.parse import parse_qsl
+
+import aiohttp
+
+from streamproc.clients.http import multipart
+from streamproc.clients.http.auth import Authorizer
+from streamproc.clients.http.exchange import Request, RequestFailed, Response
+from streamproc.clients.http.headers import is_public, retry_after, without
+from streamproc.clients.http.settings import ClientSettings
+from streamproc.clients.http.wire import Wire
+from streamproc.core.backoff import growing_delays
+from streamproc.core.durations import format_duration
+from streamproc.core.log import LEVELS
+from streamproc.plugin import Context, FatalError
+
+Reading: TypeAlias = Literal["whole", "streamed", "none"]
+"""How much of a response's body the caller wants."""
+
+_MOST_REDIRECTS = 10
+_REDIRECTS = {301, 302, 303, 307, 308}
+_REFUSALS = {401, 403, 407}
+_PASSING = {408, 421, 423, 425, 429}
+"""The statuses below 500 that speak of the moment, not of the request."""
+_QUOTED_BYTES = 4096
+_QUOTED_CHARACTERS = 300
+
+
+@asynccontextmanager
+async def open_client(settings: ClientSettings, context: Context) -> AsyncIterator["Client"]:
+    wire = Wire(settings)
+    try:
+        yield Client(settings, wire, context)
+    finally:
+        await wire.close()
+
+
+class Client:
+    def __init__(self, settings: ClientSettings, wire: Wire, context: Context) -> None:
+        self._settings = settings
+        self._wire = wire
+        self._context = context
+        self._authorizer = Authorizer(settings, wire, context)
+        self._limiter = context.rate_limit(settings.rate_limit) if settings.rate_limit else None
+        self._listed = {*settings.drop_on, *settings.backoff_on, *settings.successful_on}
+        self._start_backoff()
+        self._not_before: dict[str, float] = {}
+        """What `Retry-After` asked of each origin. It holds for the next request too, not only for a retry."""
+
+    async def send(
+        self,
+        request: Request,
+        *,
+        reading: Reading = "whole",
+        watch: Callable[[RequestFailed | None], None] = lambda failure: None,
+    ) -> Response:
+        """Raises `RequestFailed` once the retries are used up, and `FatalError` if no request can succeed.
+
+        `watch` is told None as each attempt begins, and each failure. The caller reads or closes a streamed response.
+        """
+        retries = self._settings.retries
+        while True:
+            await self._wait_for_turn(request)
+            watch(None)
+            try:
+                response = await self._attempt(request, reading)
+            except RequestFailed as failure:
+                watch(failure)
+                hopeless = failure.status is None or failure.status in self._settings.drop_on
+                if not retries or (failure.lasting and hopeless):
+                    raise
+                retries -= 1
+                self._context.log.debug(f"trying again: {failure}")
+                await self.pause_after(failure)
+            else:
+                self._start_backoff()
+                return response
+
+    async def pause_after(self, failure: RequestFailed) -> None:
+        backs_off = failure.status in self._settings.backoff_on
+        await self._context.clock.sleep(next(self._backoff) if backs_off else self._settings.retry_period)
+
+    def _start_backoff(self) -> None:
+        self._backoff = growing_delays(self._settings.retry_period, self._settings.max_retry_backoff, 2)
+
+    async def _wait_for_turn(self, request: Request) -> None:
+        clock, origin = self._context.clock, request.location.origin
+        while (seconds := self._not_before.get(origin, 0) - clock.elapsed()) > 0:
+            await clock.sleep(seconds)
+        self._not_before.pop(origin, None)
+        if self._limiter:
+            await self._limiter.wait(len(request.body))
+
+    async def _attempt(self, request: Request, reading: Reading) -> Response:
+        timeout = None if reading == "streamed" else self._settings.timeout or None
+        try:
+            async with self._context.clock.timeout(timeout):
+                sent, answer = await self._through_redirects(request)
+                if not self._succeeded(answer.status):
+                    self._note_retry_after(request.location.origin, answer)
+                    raise await self._failure(sent, answer)
+                return await self._response(sent, answer, reading)
+        except TimeoutError:
+            waited = format_duration(self._settings.timeout)
+            raise RequestFailed(f"{request.location.origin} did not answer within the timeout of {waited}") from None
+
+    async def _through_redirects(self, request: Request) -> tuple[Request, aiohttp.ClientResponse]:
+        for _ in range(_MOST_REDIRECTS + 1):
+            sent, answer = await self._signed(request)
+            status, where = answer.status, answer.headers.get("Location")
+            if status not in _REDIRECTS or status in self._listed or not where:
+                return sent, answer
+            answer.release()
+            request = _redirected(request, status, where)
+        raise RequestFailed(f"{request.location.origin} redirects more than {_MOST_REDIRECTS} times", lasting=True)
+
+    async def _signed(self, request: Request) -> tuple[Request, aiohttp.ClientResponse]:
+        sent = await self._authorizer.sign(request)
+        answer = await self._wire.send(sent)
+        if answer.status in (401, 403) and not self._succeeded(answer.status) and self._authorizer.renews(sent):
+            answer.release()
+            sent = await self._authorizer.sign(request)
+            answer = await self._wire.send(sent)
+        return sent, answer
+
+    def _succeeded(self, status: int) -> bool:
+        if status in self._settings.drop_on or status in self._settings.backoff_on:
+            return False
+        return 200 <= status < 300 or status in self._settings.successful_on
+
+    def _note_retry_after(self, origin: str, answer: aiohttp.ClientResponse) -> None:
+        clock = self._context.clock
+        if seconds := retry_after(answer.headers.get("Retry-After", ""), clock.now()):
+            self._not_before[origin] = clock.elapsed() + min(seconds, self._settings.max_retry_backoff)
+
+    async def _response(self, sent: Request, answer: aiohttp.ClientResponse, reading: Reading) -> Response:
+        settings, origin = self._settings, sent.location.origin
+        headers = {name.lower(): value for name, value in reversed(list(answer.headers.items()))}
+        meta = {"http_status_code": answer.status, **settings.extract_headers.select(headers)}
+        response = Response(answer.status, headers, meta, sent.location, answer.headers.getall("Link", []))
+        if reading == "none":
+            # Reading a short body keeps the connection. Whatever it holds, the request has succeeded.
+            self._dump(sent, answer, await self._wire.read(answer, _QUOTED_BYTES))
+            return response
+        if reading == "streamed":
+            self._dump(sent, answer, b"")
+            return replace(response, blocks=self._wire.blocks(answer))
+        body = await self._wire.read(answer, settings.max_body_size)
+        if len(body) > settings.max_body_size:
+            text = f"the response from {origin} has more than {settings.max_body_size} bytes; raise max_body_size"
+            raise RequestFailed(text, lasting=True)
+        self._dump(sent, answer, body)
+        try:
+            return replace(response, parts=multipart.split(headers.get("content-type", "") if body else "", body))
+        except ValueError as error:
+            raise RequestFailed(f"cannot read the response from {origin}: {error}", lasting=True) from None
+
+    async def _failure(self, sent: Request, answer: aiohttp.ClientResponse) -> Exception:
+        status, settings = answer.status, self._settings
+        body = await self._wire.read(answer, _QUOTED_BYTES)
+        self._dump(sent, answer, body)
+        text = f"{sent.location.origin} answered {status} {phrases.get(status, '')}".rstrip()
+        if quoted := " ".join(self._scrubbed(body, sent).split())[:_QUOTED_CHARACTERS]:
+            text += f": {quoted}"
+        if status in _REFUSALS and status not in self._listed and self._refuses_all(sent, status):
+            return FatalError(f"{text}; check the credentials")
+        passing = status >= 500 or status in _PASSING or status in settings.backoff_on
+        return RequestFailed(text, status=status, lasting=status in settings.drop_on or not passing)
+
+    def _refuses_all(self, sent: Request, status: int) -> bool:
+        """Whether a refusal is of the config's credentials, and not of something that one message brought."""
+        settings = self._settings
+        if status == 407:
+            return True
+        varies = any(value.constant is None and not is_public(name) for name, value in settings.headers.items())
+        if varies or settings.metadata.is_on or sent.location.origin != settings.url.origin:
+            return False
+        has_credentials = sent.location.login or any(not is_public(name) for name, _ in sent.headers)
+        return settings.url.constant is not None or (status == 401 and bool(has_credentials))
+
+    def _scrubbed(self, body: bytes, sent: Request) -> str:
+        """A body fit for the log. Servers like to quote the request that they refuse."""
+        settings, (path, _, query) = self._settings, sent.location.target.partition("?")
+        guessed = [word for name, value in sent.headers if not is_public(name) for word in value.split()]
+        guessed += [*path.split("/"), *query.split("&"), *(value for _, value in parse_qsl(query))]
+        known = [settings.basic_auth.password, settings.digest_auth.password, settings.bearer_token.strip()]
+        known += [settings.oauth2.client_secret, *(sent.location.login or ())[1:]]
+        text = body.decode(errors="replace")
+        for secret in sorted({*filter(None, known), *(word for word in guessed if len(word) >= 8)}, key=len)[::-1]:
+            text = text.replace(secret, "***")
+        return text
+
+    def _dump(self, sent: Request, answer: aiohttp.ClientResponse, body: bytes) -> None:
+        if level := self._settings.dump_request_log_level:
+            fields = {
+                "request_headers": {name: value if is_public(name) else "***" for name, value in sent.headers},
+                "request_body": self._scrubbed(sent.body, sent),
+                "status": answer.status,
+                "response_body": self._scrubbed(body, sent),
+            }
+            self._context.log.write(LEVELS[level], f"{sent.verb} to {sent.location.origin}", fields)
+
+
+def _redirected(request: Request, status: int, where: str) -> Request:
+    origin = request.location.origin
+    try:
+        moved = request.to(request.location.follow(where))
+    except ValueError as error:
+        raise RequestFailed(f"cannot follow the redirect from {origin}: {error}", lasting=True) from None
+    if status in (307, 308) or request.verb in ("GET", "HEAD"):
+        return moved
+    if status != 303:
+        # Others ask again with GET, and take its 200 for the delivery of a body that nobody kept.
+        raise RequestFailed(
+            f"{origin} answered {status}, a redirect to {moved.location.origin} that would lose the {request.verb} "
+            f"and its body; set url to the new place, or add {status} to successful_on",
+            lasting=True,
+        )
+    return replace(moved, verb="GET", headers=without(moved.headers, "content-type"), body=b"")

@@ -1,0 +1,26 @@
+from contextlib import AbstractAsyncContextManager
+
+from streamproc.clients.http.server_settings import ServerSettings
+from streamproc.core.courier import OnFailure
+from streamproc.plugin import Chunks, Context, Input
+
+
+class HttpServer(Input, ServerSettings, name="http_server"):
+    """Receive messages as HTTP requests, or over websockets.
+
+    A request is answered 200 only once it is delivered; 502 if it failed, 408 if that took longer than `timeout`,
+    and 503 while the input stops. A multipart body is a batch. A body may be compressed with gzip or deflate.
+
+    Messages carry the metadata `http_server_user_agent`, `http_server_request_path`, `http_server_verb` and
+    `http_server_remote_ip`, and every header, query parameter, path parameter and cookie. With HTTPS they also
+    carry `http_server_tls_version` and `http_server_tls_cipher_suite`.
+    """
+
+    @property
+    def on_failure(self) -> OnFailure:
+        return "report"
+
+    def open(self, context: Context) -> AbstractAsyncContextManager[Chunks]:
+        from streamproc.clients.http.intake import open_intake
+
+        return open_intake(self, context)

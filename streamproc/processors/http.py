@@ -1,0 +1,51 @@
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from streamproc.clients.http.exchange import RequestFailed, RequestMaker
+from streamproc.clients.http.settings import ClientSettings
+from streamproc.core.tasks import task_group
+from streamproc.plugin import Batch, Context, Message, Processor, Step, each_batch, each_message
+
+_MOST_AT_ONCE = 256
+
+
+class Http(Processor, ClientSettings, name="http"):
+    """Send each message as a request, and replace it with the response.
+
+    It keeps its metadata, and gains `http_status_code` and the headers that `extract_headers` names. If the request
+    still fails after `retries`, the message goes on unchanged and flagged, with `http_status_code` if there was one.
+    """
+
+    batch_as_multipart: bool = False
+    """Send a batch as one multipart request. The parts of a multipart response replace its messages in turn."""
+
+    parallel: bool = False
+    """Send the messages of a batch at the same time, up to 256 at once. Their order is kept."""
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Step]:
+        make_request = RequestMaker(self, context)
+        slots = asyncio.Semaphore(_MOST_AT_ONCE)
+
+        async def ask(batch: Batch) -> list[Message]:
+            try:
+                async with slots:
+                    return (await client.send(make_request(batch))).in_place_of(batch)
+            except RequestFailed as failure:
+                status = {"http_status_code": failure.status} if failure.status else {}
+                return [context.flag(message.with_meta(**status), failure) for message in batch]
+
+        async def together(batch: Batch) -> list[Batch]:
+            return [await ask(batch)]
+
+        async def side_by_side(batch: Batch) -> list[Batch]:
+            async with task_group() as tasks:
+                asked = [tasks.create_task(ask([message])) for message in batch]
+            return [[message for task in asked for message in task.result()]]
+
+        async with self.client(context) as client:
+            if self.batch_as_multipart or self.parallel:
+                yield each_batch(context, together if self.batch_as_multipart else side_by_side)
+            else:
+                yield each_message(context, lambda message: ask([message]))
