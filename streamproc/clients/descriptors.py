@@ -5,7 +5,7 @@ import os
 import select
 import stat
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 
@@ -13,13 +13,13 @@ BLOCK_SIZE = 64 * 1024
 """Small enough that a block's parsed documents stay in the processor's cache."""
 
 
-async def read_blocks(descriptor: int) -> AsyncIterator[bytes]:
+async def read_blocks(descriptor: int, size: Callable[[], int] = lambda: BLOCK_SIZE) -> AsyncIterator[bytes]:
     """Nothing is read ahead, so a stop leaves the rest of a pipe in the pipe."""
     can_wait = not _is_regular(descriptor)
     while True:
         if can_wait and not select.select([descriptor], [], [], 0)[0]:
             await _readable(descriptor)
-        if not (block := os.read(descriptor, BLOCK_SIZE)):
+        if not (block := os.read(descriptor, min(size(), BLOCK_SIZE))):
             return
         yield block
 

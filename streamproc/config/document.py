@@ -1,5 +1,6 @@
 """Parsing YAML text into nodes: variables, aliases, merge keys and duplicate keys."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -14,9 +15,12 @@ MAX_NODES = 200_000
 """Counted with every alias written out."""
 
 _LOADER = yaml.CSafeLoader
+_ODD_SPACE = re.compile(r"^ *(?:- +)?(?:[\w.]+:|-)?\xa0", re.MULTILINE)
 _HINTS = {
     "tab character": "indent with spaces, not tabs",
-    "cannot start any token": "indent with spaces, and put text that starts with @, ` or % in quotes",
+    "\t": "indent with spaces, not tabs",
+    "```": "remove this Markdown fence",
+    "cannot start any token": "put text that starts with @, ` or % in quotes",
     "mapping values are not allowed": 'check the indentation; if ": " is part of a value, quote the value',
     "did not find expected": "check the indentation, and that quotes and brackets are closed",
 }
@@ -28,13 +32,21 @@ class _Unreadable(Exception):
 
 def parse_document(source: Source, environment: Mapping[str, str], report: Report) -> Node | None:
     """The document's root, or None if the reason why there is none has been reported."""
+    if odd := _ODD_SPACE.search(source.text):
+        line = source.text.count("\n", 0, odd.end())
+        column = odd.end() - source.text.rfind("\n", 0, odd.end()) - 2
+        span = Span(source, line, column, line, column + 1)
+        report.error(span, "malformed YAML: a no-break space, as pasted from a web page", "type a plain space")
+        return None
     try:
         return _Parser(source, environment, report).document()
     except yaml.MarkedYAMLError as error:
         problem = error.problem or ""
-        hint = next((hint for symptom, hint in _HINTS.items() if symptom in problem), "")
         mark = error.context_mark if "end of stream" in problem and error.context_mark else error.problem_mark
-        report.error(_span(source, mark, mark), f"malformed YAML: {problem}", hint)
+        span = _span(source, mark, mark)
+        symptoms = problem + "".join(source.lines[span.line : span.line + 1])[span.column : span.column + 3]
+        hint = next((hint for symptom, hint in _HINTS.items() if symptom in symptoms), "")
+        report.error(span, f"malformed YAML: {problem}", hint)
     except yaml.reader.ReaderError as error:
         before = source.text.encode()[: error.position].decode(errors="ignore").split("\n")
         line, column = len(before) - 1, len(before[-1])

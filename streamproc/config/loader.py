@@ -38,9 +38,12 @@ class Loader:
         try:
             with path.open("rb") as file:
                 data = file.read(MAX_BYTES + 1)
-            if len(data) <= MAX_BYTES:
+            if not data.strip():
+                problem, hint = "the config is empty", "to copy stdin to stdout, name no config"
+            elif len(data) > MAX_BYTES:
+                problem, hint = f"the config is larger than {MAX_BYTES // 2**20} MiB", ""
+            else:
                 return self.load_text(data.decode("utf-8-sig"), str(path), path.parent)
-            problem, hint = f"the config is larger than {MAX_BYTES // 2**20} MiB", ""
         except OSError as error:
             problem, hint = f"cannot read the config: {error.strerror}", ""
         except UnicodeDecodeError as error:

@@ -3,6 +3,7 @@ from contextlib import asynccontextmanager
 
 from streamproc.clients.descriptors import read_blocks
 from streamproc.clients.input_codecs import Scanning
+from streamproc.core.pace import Pace
 from streamproc.plugin import ByteStream, Chunks, Context, FatalError, ReplayingInput
 
 
@@ -11,12 +12,14 @@ class Stdin(Scanning, ReplayingInput, name="stdin"):
 
     @asynccontextmanager
     async def open(self, context: Context) -> AsyncIterator[Chunks]:
-        yield self.scan(ByteStream(_blocks(), "stdin", {}), context)
+        yield self.scan(ByteStream(_blocks(Pace(context)), "stdin", {}), context)
 
 
-async def _blocks() -> AsyncIterator[bytes]:
+async def _blocks(pace: Pace) -> AsyncIterator[bytes]:
+    # What is taken from a pipe cannot be put back, so take only what a stop would have time to deliver.
     try:
-        async for block in read_blocks(0):
-            yield block
+        async for block in read_blocks(0, lambda: max(pace.size, 64)):
+            with pace.timing(len(block)):
+                yield block
     except OSError as error:
         raise FatalError(f"cannot read stdin: {error.strerror}") from None

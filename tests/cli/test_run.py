@@ -102,3 +102,18 @@ def test_env_file_that_cannot_be_parsed_is_named():
     Path("vars.env").write_text("A=1\nB='open\n")
     done = streamproc("--env-file", "vars.env")
     assert (done.returncode, "vars.env: line 2" in done.stderr) == (1, True)
+
+
+def test_signal_drains_stdin_behind_a_slow_processor_and_leaves_the_rest_unread():
+    Path("in.txt").write_text("".join(f"{n}\n" for n in range(20_000)))
+    config = write_config("pipeline: {processors: [{sleep: {duration: 10ms}}]}\nshutdown_timeout: 10s")
+    with Path("in.txt").open() as lines, started("-c", config, stdin=lines, stdout=subprocess.PIPE) as process:
+        first = process.stdout.readline()
+        process.terminate()
+        written = (first + process.stdout.read()).split()
+        assert process.wait() == 0
+        assert Path("in.txt").read_text()[: lines.buffer.raw.tell()].split("\n")[:-1] == written
+
+
+def test_empty_config_file_is_a_mistake():
+    assert "the config is empty" in streamproc("-c", write_config("")).stderr

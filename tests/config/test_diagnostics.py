@@ -57,6 +57,8 @@ def test_bloblang_problems_are_placed_in_the_yaml(mapping, place):
     [
         ("input: [", "malformed YAML"),
         ("input:\n\tstdin: {}", "indent with spaces"),
+        ("input:\xa0{stdin: {}}", "1:7: error: malformed YAML: a no-break space"),
+        ("```yaml\ninput: {stdin: {}}\n```", "Markdown fence"),
         ("input: \x00", "control character"),
         ("input: {stdin: {}}\ninput: {stdin: {}}", 'duplicate key "input"'),
         ("input: {stdin: {}}\n---\noutput: {drop: {}}", "second YAML document"),
