@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from streamproc.clients.kafka import partitioners
 from streamproc.clients.kafka.access import KafkaClient
-from streamproc.clients.kafka.writing import Compression, WritesKafka, Writing
+from streamproc.clients.kafka.writing import Compression, WritesKafka, Writing, every_header
 from streamproc.clients.metadata import ExcludeMetadata
 from streamproc.core.backoff import growing_delays
 from streamproc.plugin import Count, Duration, Positive, Problem, Settings, Within
@@ -87,11 +87,11 @@ class Kafka(KafkaClient, WritesKafka, name="kafka"):
 
     @property
     def writing(self) -> Writing:
-        creation = self.custom_topic_creation
+        creation, excluded = self.custom_topic_creation, self.metadata.exclude_prefixes
         return Writing(
             access=self.access,
             no_key=b"",
-            keeps_header=None if "" in self.metadata.exclude_prefixes else self.metadata.keeps,
+            keeps_header=None if "" in excluded else self.metadata.keeps if excluded else every_header,
             static_headers=self.static_headers,
             hash={"fnv1a_hash": partitioners.fnv1a, "murmur2_hash": partitioners.murmur2}.get(self.partitioner),
             spread=partitioners.round_robin if self.partitioner == "round_robin" else partitioners.at_random,

@@ -144,16 +144,19 @@ class Cluster:
     async def _ask(self, address: tuple[str, int], request: Any, lane: str, wait: float) -> Any:
         async with self._opening[address, lane]:
             connection = self._connections.get((address, lane))
-            if connection is None or not connection.connected():
+            if is_new := connection is None or not connection.connected():
                 if connection is not None:
                     connection.close()
-                connection = self._connections[address, lane] = await self._connect(*address)
+                self._connections[address, lane] = await self._connect(*address)
+            connection = self._connections[address, lane]
         try:
             async with self._clock.timeout(self._timeout + wait):
                 return await connection.send(request)
         except (OSError, errors.KafkaError) as error:
             connection.close()
-            raise Trouble(f"{address[0]}:{address[1]}: {_reason(error)}") from None
+            raise Trouble(f"{address[0]}:{address[1]}: {_reason(error, is_new)}") from None
+        except NotImplementedError:
+            raise FatalError(f"Kafka at {address[0]}:{address[1]} has no protocol version in common with us") from None
         except asyncio.CancelledError:
             if lane:
                 connection.close()
@@ -169,9 +172,7 @@ class Cluster:
         except (OSError, ValueError, errors.KafkaError) as error:
             if remedy := _hopeless(error):
                 raise FatalError(f"cannot log in to Kafka at {host}:{port}: {remedy}") from None
-            hung_up = isinstance(error, errors.KafkaConnectionError | ConnectionResetError | ssl.SSLError)
-            hint = " (do tls and sasl match the broker's listener?)" if hung_up else ""
-            raise Unreachable(f"{host}:{port}: {_reason(error)}{hint}") from None
+            raise Unreachable(f"{host}:{port}: {_reason(error, is_new=True)}") from None
         mechanisms = " or ".join(login.mechanism for login in self._access.logins)
         raise FatalError(f"cannot log in to Kafka at {host}:{port}: it does not offer {mechanisms}; check sasl")
 
@@ -217,11 +218,12 @@ def _hopeless(error: BaseException) -> str | None:
     return None
 
 
-def _reason(error: BaseException) -> str:
+def _reason(error: BaseException, is_new: bool) -> str:
     if isinstance(error, TimeoutError):
         return "no answer in time"
     if isinstance(error, ConnectionRefusedError):
         return "connection refused"
+    hint = " (do tls and sasl match the broker's listener?)" if is_new else ""
     if isinstance(error, errors.KafkaConnectionError | ConnectionResetError):
-        return "the broker closed the connection"
-    return describe(error)
+        return "the broker closed the connection" + hint
+    return describe(error) + (hint if isinstance(error, ssl.SSLError) else "")

@@ -1,21 +1,26 @@
 """An open Kafka input: chunks out, acknowledgements in, and an honest account of why there are none."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, closing, suppress
 from functools import partial
+from itertools import repeat
+from typing import Any
 
 from aiokafka import errors
 
+from streamproc.clients.kafka.chunks import chunk_of
 from streamproc.clients.kafka.cluster import Cluster
 from streamproc.clients.kafka.fetcher import LONGEST_WAIT, Fetcher, Partition
 from streamproc.clients.kafka.lag import watch_lag
 from streamproc.clients.kafka.membership import Membership
+from streamproc.clients.kafka.meta import Origin, RecordMeta
 from streamproc.clients.kafka.offsets import Progress, Span, settle
 from streamproc.clients.kafka.reading import ReadsKafka
-from streamproc.clients.kafka.records import Fetched, Origin, messages_of, offsets_of
+from streamproc.clients.kafka.records import Fetched, offsets_of
 from streamproc.core.pace import Pace
 from streamproc.core.tasks import in_background
-from streamproc.plugin import Ack, Chunk, Chunks, Context, FatalError, Message
+from streamproc.plugin import Ack, Chunk, Chunks, Context, FatalError
 
 _MOST_RECORDS = 4096
 _MOST_BYTES = 8 * 2**20
@@ -39,16 +44,18 @@ class Consumer:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        patience = _FORCED_CLOSING_TIME
+        patience = _CLOSING_TIME
         with closing(self._cluster):
             try:
                 async with (
                     in_background(self._membership.run()),
                     in_background(self._fetcher.run()),
-                    in_background(watch_lag(lambda: self._fetcher.partitions.values(), self._context)),
+                    in_background(watch_lag(self._fetcher, self._context)),
                 ):
                     yield
-                patience = _CLOSING_TIME
+            except asyncio.CancelledError:
+                patience = _FORCED_CLOSING_TIME
+                raise
             finally:
                 await self._membership.close(patience)
 
@@ -120,38 +127,39 @@ class Consumer:
 
     def _take(self, most: int) -> Chunk | None:
         """Records from the oldest response, a turn for each of its partitions."""
-        response = self._fetcher.ready[0]
+        response, settings = self._fetcher.ready[0], self._settings
         response.begun.set()
-        messages: list[Message] = []
+        values: list[bytes | None] = []
+        metas: list[RecordMeta] = []
         spans: list[tuple[int, Progress, Span]] = []
         size = 0
         for _ in range(len(response.pieces)):
-            if len(messages) >= most or size >= _MOST_BYTES:
+            if len(values) >= most or size >= _MOST_BYTES:
                 break
             partition, fetched = response.pieces.popleft()
             if not self._fetcher.owns(partition):
                 continue
-            first = len(messages)
-            if span := self._take_from(partition, fetched, most - first, messages):
-                spans.append((first, partition.progress, span))
+            records, end = _unpack(partition, fetched, min(most - len(values), settings.checkpoint_limit))
+            if records:
+                spans.append((len(values), partition.progress, partition.progress.read(offsets_of(records), end)))
+                origin = Origin(*partition.place, partition.high or 0, settings.multi_header, self._reading.franz)
+                values += [record.value for record in records]
+                metas += map(RecordMeta, records, repeat(origin))
                 size += fetched.taken_bytes
+            else:
+                partition.progress.skip_to(end)
             if not fetched.is_spent:
                 response.pieces.append((partition, fetched))
         if not response.pieces:
             self._fetcher.ready.popleft()
-        return Chunk(messages, Ack(partial(settle, spans))) if messages else None
+        return chunk_of(values, metas, Ack(partial(settle, spans))) if values else None
 
-    def _take_from(self, partition: Partition, fetched: Fetched, most: int, messages: list[Message]) -> Span | None:
-        try:
-            records, end = fetched.take(min(most, self._settings.checkpoint_limit))
-        except (ValueError, errors.KafkaError) as error:
-            raise FatalError(
-                f"cannot decode a record of {partition.place} between offsets {partition.progress.safe} and "
-                f"{fetched.end}: {error}; to skip it, move the offset of the group past it"
-            ) from None
-        if not records:
-            partition.progress.skip_to(end)
-            return None
-        origin = Origin(*partition.place, partition.high or 0, self._settings.multi_header, self._reading.franz)
-        messages += messages_of(records, origin)
-        return partition.progress.read(offsets_of(records), end)
+
+def _unpack(partition: Partition, fetched: Fetched, most: int) -> tuple[list[Any], int]:
+    try:
+        return fetched.take(most)
+    except (ValueError, errors.KafkaError) as error:
+        raise FatalError(
+            f"cannot decode a record of {partition.place} between offsets {partition.progress.safe} and "
+            f"{fetched.end}: {error}; to skip it, move the offset of the group past it"
+        ) from None

@@ -4,6 +4,7 @@ import asyncio
 import random
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +16,7 @@ from streamproc.clients.kafka.cluster import Cluster, Topic, Trouble, by_place, 
 from streamproc.clients.kafka.offsets import Progress
 from streamproc.clients.kafka.reading import Reading
 from streamproc.clients.kafka.records import Fetched
-from streamproc.clients.kafka.topics import OLDEST, Place
+from streamproc.clients.kafka.topics import NEWEST, OLDEST, Place
 from streamproc.core.backoff import growing_delays
 from streamproc.core.tasks import task_group
 from streamproc.plugin import Context, FatalError
@@ -111,6 +112,12 @@ class Fetcher:
                 check(code, f"look up the offsets of {place}")
                 offsets[place] = offset
         return offsets
+
+    async def update_ends(self, places: Sequence[Place]) -> None:
+        with suppress(Trouble):
+            for place, end in (await self.look_up(places, NEWEST)).items():
+                if partition := self.partitions.get(place):
+                    partition.high = end
 
     async def run(self) -> None:
         loops: dict[int, asyncio.Task[None]] = {}

@@ -1,6 +1,6 @@
 """How far behind each open input is."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -9,7 +9,7 @@ from streamproc.core.durations import format_duration
 from streamproc.plugin import Context
 
 if TYPE_CHECKING:
-    from streamproc.clients.kafka.fetcher import Partition
+    from streamproc.clients.kafka.fetcher import Fetcher
 
 STALL_TIME = 30.0
 """A partition that has records waiting, and delivers none for this long, is logged, and again as often."""
@@ -21,20 +21,20 @@ class Lag:
     """That of the input, whose `component` has its label and place."""
     place: Place
     records: int
-    """The offsets between what is delivered and the end, as of the last fetch."""
+    """The offsets between what is delivered and the end."""
     stalled_for: float
     """Seconds for which there has been lag and nothing was delivered."""
 
 
 class _Watch:
-    def __init__(self, partitions: Callable[[], Iterable["Partition"]], context: Context) -> None:
-        self._partitions = partitions
+    def __init__(self, fetcher: "Fetcher", context: Context) -> None:
+        self._fetcher = fetcher
         self._context = context
         self._since: dict[tuple[Place, int], float] = {}
 
     def sample(self) -> list[Lag]:
         now, since, lags = self._context.clock.elapsed(), {}, []
-        for partition in self._partitions():
+        for partition in self._fetcher.partitions.values():
             if partition.lag is not None:
                 position, stalled_for = (partition.place, partition.progress.safe), 0.0
                 if partition.lag and partition.progress.safe != partition.stop_at:
@@ -53,12 +53,14 @@ def lags() -> Iterator[Lag]:
     return (lag for watch in _watches for lag in watch.sample())
 
 
-async def watch_lag(partitions: Callable[[], Iterable["Partition"]], context: Context) -> None:
-    watch, logged_at = _Watch(partitions, context), context.clock.elapsed()
+async def watch_lag(fetcher: "Fetcher", context: Context) -> None:
+    watch, logged_at = _Watch(fetcher, context), context.clock.elapsed()
     _watches.append(watch)
     try:
         while True:
             await context.clock.sleep(STALL_TIME / 30)
+            # Behind a stalled output nothing is fetched, so nothing else would show the lag grow.
+            await fetcher.update_ends([lag.place for lag in watch.sample() if lag.stalled_for])
             stalled = [lag for lag in watch.sample() if lag.stalled_for >= STALL_TIME]
             if stalled and context.clock.elapsed() - logged_at >= STALL_TIME:
                 logged_at, worst = context.clock.elapsed(), max(stalled, key=lambda lag: lag.records)

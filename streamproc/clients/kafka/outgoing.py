@@ -1,15 +1,18 @@
 """From messages to the records that stand for them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
+from streamproc.clients.kafka.chunks import RecordChunk
+from streamproc.clients.kafka.meta import RecordMeta
 from streamproc.clients.kafka.partitioners import Outgoing
 from streamproc.clients.kafka.topics import check_name
-from streamproc.clients.kafka.writing import WritesKafka, Writing
-from streamproc.core.json import to_bytes
+from streamproc.clients.kafka.writing import WritesKafka, Writing, every_header
+from streamproc.core.json import encode_lines, to_bytes
 from streamproc.core.values import Meta
 from streamproc.plugin import Chunk, Context, Failures, Interpolation, MappingError, Undeliverable
 
@@ -20,15 +23,15 @@ class Encoder:
         self._key = _Field("key", settings.key, context, lambda text: _key(text, writing.no_key))
         self._partition = _Field("partition", settings.partition if settings.has_partition else None, context, _number)
         self._keeps = writing.keeps_header and lru_cache(1024)(writing.keeps_header)
+        self._filters = writing.keeps_header is not every_header
         self._static = [(name, to_bytes(value)) for name, value in writing.static_headers.items()]
 
     def records(self, chunk: Chunk, failures: Failures) -> dict[str, list[Outgoing]]:
         """The records for each topic. Messages that cannot be written are put in `failures` instead."""
-        messages = chunk.messages
+        values = _values(chunk, failures)
+        headers = map(self._headers, _metas(chunk)) if self._keeps else repeat(self._static)
         topics, keys, partitions = (it.of(chunk, failures) for it in (self._topic, self._key, self._partition))
-        values = [message.data or (None if message.is_null else b"") for message in messages]
-        headers = self._all_headers(message.meta for message in messages) if self._keeps else repeat(self._static)
-        rows = zip(range(len(messages)), keys, values, headers, partitions, strict=False)
+        rows = zip(range(len(chunk)), keys, values, headers, partitions, strict=False)
         # Calling the class would run Python code for each record.
         records: Iterable[Any] = map(tuple.__new__, repeat(Outgoing), rows)
         if self._topic.constant and not failures:
@@ -39,19 +42,34 @@ class Encoder:
                 by_topic[topic].append(record)
         return by_topic
 
-    def _all_headers(self, metas: Iterable[Meta]) -> Iterable[list[tuple[str, bytes]]]:
-        keeps, last, headers = self._keeps, None, self._static
-        assert keeps
-        for meta in metas:
-            if meta is not last:
-                last = meta
-                headers = [
-                    (name, b"%d" % value if type(value) is int else to_bytes(value))
-                    for name, value in meta.items()
-                    if keeps(name)
-                ]
-                headers += self._static
-            yield headers
+    def _headers(self, meta: Meta) -> list[tuple[str, bytes]]:
+        headers = meta.as_headers() if type(meta) is RecordMeta else None
+        if headers is None:
+            headers = [(name, b"%d" % value if type(value) is int else to_bytes(value)) for name, value in meta.items()]
+        if self._filters and (keeps := self._keeps):
+            headers = [header for header in headers if keeps(header[0])]
+        return headers + self._static if self._static else headers
+
+
+def _values(chunk: Chunk, failures: Failures) -> Sequence[bytes | None]:
+    if (bodies := chunk.bodies) is not None:
+        if (types := set(map(type, bodies))) == {bytes}:
+            return bodies
+        if bytes not in types:
+            with suppress(Undeliverable):
+                return encode_lines(bodies).split(b"\n")
+    values: list[bytes | None] = []
+    for message in chunk.messages:
+        try:
+            values.append(message.data or (None if message.is_null else b""))
+        except Undeliverable as error:
+            failures[len(values)] = error
+            values.append(None)
+    return values
+
+
+def _metas(chunk: Chunk) -> Sequence[Meta]:
+    return chunk.metas if isinstance(chunk, RecordChunk) else [message.meta for message in chunk.messages]
 
 
 class _Field:

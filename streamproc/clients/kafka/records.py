@@ -1,17 +1,13 @@
-"""From the bytes of a fetch to messages."""
+"""From the bytes of a fetch to records."""
 
 from array import array
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import repeat
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from aiokafka.record.memory_records import MemoryRecords
-
-from streamproc.plugin import Message, Value
 
 _VALUE, _OFFSET = attrgetter("value"), attrgetter("offset")
 
@@ -72,75 +68,3 @@ class Fetched:
 def offsets_of(records: Sequence[Any]) -> Sequence[int]:
     span = range(records[0].offset, records[-1].offset + 1)
     return span if len(span) == len(records) else array("q", map(_OFFSET, records))
-
-
-@dataclass(frozen=True, slots=True)
-class Origin:
-    """What the records of one partition in one chunk have in common."""
-
-    topic: str
-    partition: int
-    high: int
-    multi_header: bool
-    franz: bool
-    """`kafka_franz` gives no lag, leaves out a null key, and lets a header replace a `kafka_` entry."""
-
-
-def messages_of(records: Sequence[Any], origin: Origin) -> Iterable[Message]:
-    return map(Message, map(_VALUE, records), map(RecordMeta, records, repeat(origin)))
-
-
-class RecordMeta(Mapping[str, Value]):
-    """The metadata of a record. Most pipelines never look, so it is built on the first look."""
-
-    __slots__ = ("_entries", "_origin", "_record")
-
-    def __init__(self, record: Any, origin: Origin) -> None:
-        self._record = record
-        self._origin = origin
-        self._entries: dict[str, Value] | None = None
-
-    def __getitem__(self, key: str) -> Value:
-        return (self._entries or self._build())[key]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._entries or self._build())
-
-    def __len__(self) -> int:
-        return len(self._entries or self._build())
-
-    def items(self) -> Any:
-        return (self._entries or self._build()).items()
-
-    def _build(self) -> dict[str, Value]:
-        record, origin = self._record, self._origin
-        key, offset, timestamp = record.key, record.offset, record.timestamp or 0
-        entries: dict[str, Value] = {
-            "kafka_key": key.decode("utf-8", "surrogateescape") if key else "",
-            "kafka_topic": origin.topic,
-            "kafka_partition": origin.partition,
-            "kafka_offset": offset,
-            "kafka_timestamp_unix": timestamp // 1000,
-            "kafka_timestamp_unix_ms": timestamp,
-            "kafka_tombstone_message": record.value is None,
-        }
-        if not origin.franz:
-            entries["kafka_lag"] = max(origin.high - offset - 1, 0)
-        elif key is None:
-            del entries["kafka_key"]
-        if record.headers:
-            headers = _headers(record.headers, origin.multi_header)
-            entries = entries | headers if origin.franz else headers | entries
-        self._entries = entries
-        return entries
-
-
-def _headers(pairs: Iterable[tuple[str, bytes | None]], as_lists: bool) -> dict[str, Value]:
-    headers: dict[str, Any] = {}
-    for name, value in pairs:
-        text = (value or b"").decode("utf-8", "surrogateescape")
-        if as_lists:
-            headers.setdefault(name, []).append(text)
-        else:
-            headers[name] = text
-    return headers

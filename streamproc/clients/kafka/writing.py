@@ -14,6 +14,10 @@ Compression: TypeAlias = Literal["none", "gzip", "snappy", "lz4", "zstd"]
 """In the order of their numbers on the wire."""
 
 
+def every_header(name: str) -> bool:
+    return True
+
+
 @dataclass(frozen=True, kw_only=True)
 class Writing:
     access: Access
