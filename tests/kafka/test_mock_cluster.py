@@ -2,6 +2,7 @@
 
 import pytest
 
+from streamproc.core.json import to_bytes
 from tests.support.running import Run, free_port, streamproc, write_config
 
 
@@ -192,3 +193,20 @@ def test_a_message_that_is_too_large_ends_the_run_and_is_not_committed(mock):
     assert "limit for a message is 1000" in done.stderr
     assert mock.values("bar") == [b"small"]
     assert mock.committed("g", "foo") == {0: 1}
+
+
+@pytest.mark.parametrize(("spelling", "address"), [("kafka", "addresses"), ("kafka_franz", "seed_brokers")])
+async def test_filtered_and_mapped_messages_keep_their_own_metadata_and_are_written_with_it(mock, spelling, address):
+    keys = [b"k%d" % number if number % 3 else None for number in range(60)]
+    mock.produce("foo", [{"key": key, "value": b"%d" % n, "partition": n % 2} for n, key in enumerate(keys)])
+    run = await Run.of(f"""
+        input: {{{spelling}: {{{address}: ["{mock.address}"], topics: ["foo:0-1"], stop_at_end: true}}}}
+        pipeline: {{processors: [mapping: "root = if this % 5 == 0 {{ deleted() }} else {{ [this] }}"]}}
+        output:
+          broker: {{outputs: [{{kafka: {{addresses: ["{mock.address}"], topic: bar}}}}, {{collect: {{}}}}]}}
+    """).finish()
+    written = {record.value(): record.headers() for record in mock.consume("bar")}
+    assert len(written) == len(run.messages) == 48
+    for message in run.messages:
+        assert divmod(message.value[0], 2) == (message.meta["kafka_offset"], message.meta["kafka_partition"])
+        assert written[message.data] == [(name, to_bytes(value)) for name, value in message.meta.items()]

@@ -18,7 +18,7 @@ from pathlib import Path
 import confluent_kafka as confluent
 import pytest
 import trustme
-from confluent_kafka.admin import AdminClient, NewTopic
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 from cryptography.hazmat.primitives import serialization
 
 from tests.support.running import free_port, missing, wait_until
@@ -151,6 +151,18 @@ class ApacheKafka(Brokers):
         self.admin.create_topics([NewTopic(name, partitions, 1, config=config)])[name].result(30)
         wait_until(lambda: len(self.admin.list_topics(name, 30).topics[name].partitions) == partitions)
         return name
+
+    def size(self, topic):
+        """The sum of the end offsets."""
+        partitions = self.admin.list_topics(topic, 30).topics[topic].partitions
+        wanted = {confluent.TopicPartition(topic, number): OffsetSpec.latest() for number in partitions}
+        return sum(answer.result(30).offset for answer in self.admin.list_offsets(wanted).values())
+
+    def shares(self, group):
+        """How many partitions each member has, once the group is stable."""
+        described = self.admin.describe_consumer_groups([group])[group].result(30)
+        is_stable = described.state == confluent.ConsumerGroupState.STABLE
+        return sorted(len(member.assignment.topic_partitions) for member in described.members) if is_stable else []
 
     def _is_listening(self):
         assert self._process.poll() is None, (self.folder / "kafka.log").read_text()

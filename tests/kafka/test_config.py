@@ -1,0 +1,61 @@
+import subprocess
+import sys
+
+import pytest
+
+from streamproc.clients.kafka.sizes import ByteSize
+from streamproc.clients.kafka.topics import Place, Selection
+from tests.support.running import problems, write_config
+
+KAFKA, FRANZ = "kafka: {addresses: [localhost], ", "kafka_franz: {seed_brokers: [localhost], "
+
+
+@pytest.mark.parametrize(
+    ("config", "said"),
+    [
+        ("input: {" + KAFKA + "topics: [foo]", "set consumer_group, or name partitions as in foo:0"),
+        ("input: {" + KAFKA + "topics: [foo, 'bar:1'], consumer_group: g", "cannot be mixed"),
+        ("input: {" + KAFKA + "topics: ['foo:5-2']", "expected partitions such as foo:0 or foo:0-5"),
+        ("input: {" + KAFKA + "topics: ['foo:0:7']", "kafka_franz does"),
+        ("input: {" + KAFKA + "topics: ['foo.*'], consumer_group: g", "is not a topic name"),
+        ("input: {" + KAFKA + "topics: ['a:0'], group: {heartbeat_interval: 1m}", "below session_timeout"),
+        ("input: {" + KAFKA + "topics: ['a:0'], target_version: 3.1.0", "warning: target_version has no effect"),
+        ("input: {" + KAFKA + "topics: ['a:0'], sasl: {mechanism: PLAIN, user: a}", "PLAIN needs user and password"),
+        ("input: {" + KAFKA + "topics: ['a:0'], sasl: {user: a, password: b}", "these credentials are not used"),
+        ("input: {" + KAFKA + "topics: ['a:0'], sasl: {oauth2: {enabled: true}}", 'Bento has the field "oauth2"'),
+        ("input: {" + FRANZ + "topics: ['a:0'], consumer_group: g", "a consumer group reads whole topics"),
+        ("input: {" + FRANZ + "topics: ['a('], regexp_topics: true", "invalid topics: missing )"),
+        ("input: {" + FRANZ + "topics: [a], fetch_max_bytes: lots", "expected a size such as"),
+        ("input: {kafka: {addresses: ['kafka://localhost:9092'], topics: ['a:0']", "expected host:port"),
+        ("output: {" + KAFKA + "topic: a b", "is not a topic name"),
+        ("output: {" + KAFKA + "topic: a, partitioner: manual", "needs the field partition"),
+        ("output: {" + FRANZ + "topic: a, partition: 1", "set partitioner: manual"),
+        ("output: {" + FRANZ + "topic: a, partitioner: manual, partition: -1", "a partition is a whole number"),
+    ],
+)
+def test_a_mistake_is_named(config, said):
+    assert said in problems(config + "}}")
+
+
+def test_partitions_are_listed_in_items_with_commas_and_as_ranges():
+    places = Selection.of(["foo:0-2, bar:1", "foo:1:40,"]).places
+    assert places == {Place("foo", 0): None, Place("foo", 1): 40, Place("foo", 2): None, Place("bar", 1): None}
+
+
+def test_a_comma_parts_patterns_except_in_a_count():
+    selection = Selection.of([r"^a\d{1,2}$, ^b"], as_patterns=True)
+    assert [selection.matches(topic) for topic in ("a12", "a123", "bc")] == [True, False, True]
+
+
+@pytest.mark.parametrize(("text", "size"), [("1MB", 10**6), ("50mib", 50 * 2**20), ("1.5 KiB", 1536), ("700", 700)])
+def test_sizes_are_read_as_bento_reads_them(text, size):
+    assert ByteSize(text).bytes == size
+
+
+def test_checking_a_config_does_not_import_aiokafka():
+    config = write_config(f"input: {{{KAFKA}topics: ['a:0']}}}}\noutput: {{{FRANZ}topic: b}}}}")
+    command = [sys.executable, "-X", "importtime", "-m", "streamproc", "validate", config]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0
+    assert "streamproc.clients.kafka.reading" in done.stderr
+    assert "aiokafka" not in done.stderr
