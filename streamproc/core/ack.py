@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from streamproc.core.patience import NONE, Patience
+from streamproc.core.run import Run
 
 Failures: TypeAlias = dict[int, Exception]
 """The messages that were not delivered, by position, each with its reason."""
@@ -16,13 +17,22 @@ class Ack:
     messages failed; all the others were delivered, or dropped on purpose.
     """
 
-    __slots__ = ("_failures", "_holds", "_on_settled", "patience")
+    __slots__ = ("_failures", "_holds", "_parked", "on_settled", "patience", "run")
 
-    def __init__(self, on_settled: Callable[[Failures], object] | None = None, *, patience: Patience = NONE) -> None:
-        self._on_settled = on_settled
+    def __init__(
+        self,
+        on_settled: Callable[[Failures], object] | None = None,
+        *,
+        patience: Patience = NONE,
+        run: Run | None = None,
+    ) -> None:
+        self.on_settled = on_settled
         self._holds = 1
+        self._parked = 0
         self._failures: Failures = {}
         self.patience = patience
+        self.run = run
+        """The scheduled run that read these messages."""
 
     def hold(self) -> None:
         self._holds += 1
@@ -32,19 +42,33 @@ class Ack:
 
     def release(self) -> None:
         self._holds -= 1
-        if not self._holds:
+        if not self._holds and not self._parked:
             failures, self._failures = self._failures, {}
             self.settled(failures)
+        elif not self._holds and not self._failures:
+            self.let_go()
+
+    def park(self) -> Callable[[], None]:
+        """Turn a hold into one whose messages will never fail, and return the function that releases it."""
+
+        def unpark() -> None:
+            self._parked -= 1
+            self._holds += 1
+            self.release()
+
+        self._parked += 1
+        self.release()
+        return unpark
 
     def settled(self, failures: Failures) -> None:
-        if self._on_settled:
-            self._on_settled(failures)
+        if self.on_settled:
+            self.on_settled(failures)
+
+    def let_go(self) -> None:
+        """Only parked holds remain, so whatever was kept in case of a failure can go."""
 
     def narrow(self, positions: Sequence[int]) -> None:
         """Said by a holder that has only these messages, so that copies of the others can go if it is the last."""
-
-    def forget(self) -> None:
-        """Promise that no message will be rejected, so that copies kept for a replay can go."""
 
 
 class JoinedAck(Ack):
@@ -54,21 +78,26 @@ class JoinedAck(Ack):
     hold on each of `parents`.
     """
 
-    __slots__ = ("_parents", "_sources")
+    __slots__ = ("_parents", "_releases", "_sources")
 
     def __init__(self, parents: Sequence[Ack], sources: Sequence[tuple[Ack, Sequence[int]]]) -> None:
-        asked = {parent.patience for parent in parents}
-        super().__init__(patience=asked.pop() if len(asked) == 1 else NONE)
+        asked, runs = {parent.patience for parent in parents}, {parent.run for parent in parents}
+        super().__init__(patience=asked.pop() if len(asked) == 1 else NONE, run=runs.pop() if len(runs) == 1 else None)
         self._parents = parents
+        self._releases: list[Callable[[], None]] = [parent.release for parent in parents]
         self._sources = sources
 
     def settled(self, failures: Failures) -> None:
+        if failures and not self._parents:
+            # After `let_go` only a teardown can fail a message, and then nothing is acknowledged.
+            return
         for position, error in failures.items():
             parent, positions = self._sources[position]
             parent.fail(positions, error)
-        for parent in self._parents:
-            parent.release()
+        for release in self._releases:
+            release()
 
-    def forget(self) -> None:
-        for parent in self._parents:
-            parent.forget()
+    def let_go(self) -> None:
+        if parents := self._parents:
+            self._parents = self._sources = ()
+            self._releases = [parent.park() for parent in parents]

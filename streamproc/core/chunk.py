@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain, groupby, pairwise, repeat
-from typing import Any
+from typing import Any, TypeAlias, cast
 
 from streamproc.core import json
 from streamproc.core.ack import Ack, JoinedAck
 from streamproc.core.message import NO_META, Batch, Message
 from streamproc.core.values import Meta, Value
+
+_BodyMeta: TypeAlias = Meta | list[Meta]
+"""The metadata of all bodies, or of each."""
 
 
 class Chunk:
@@ -17,7 +20,7 @@ class Chunk:
     method, or `done()`. A `part` is a further chunk with the same debt.
     """
 
-    __slots__ = ("_items", "_shared_meta", "ack", "origins", "sizes")
+    __slots__ = ("_items", "_meta", "ack", "origins", "sizes")
 
     def __init__(
         self,
@@ -27,7 +30,7 @@ class Chunk:
         origins: Sequence[int] | None = None,
     ) -> None:
         self._items: Sequence[Any] = messages
-        self._shared_meta: Meta | None = None
+        self._meta: _BodyMeta | None = None
         self.ack = ack or Ack()
         self.sizes = sizes if sizes is not None and len(sizes) < len(messages) else None
         """The size of each batch, or None when every message is a batch of its own."""
@@ -40,14 +43,21 @@ class Chunk:
         return Chunk(list(chain.from_iterable(filled)), ack, [len(batch) for batch in filled])
 
     @staticmethod
-    def of_bodies(bodies: Sequence[Value], meta: Meta = NO_META, ack: Ack | None = None) -> "Chunk":
-        """Batches of one that differ only in their body: bytes, or a parsed value that is not text.
+    def of_bodies(bodies: Sequence[Value], meta: _BodyMeta = NO_META, ack: Ack | None = None) -> "Chunk":
+        """Batches of one, each given as a body: bytes, or a parsed value that is not text.
 
         No `Message` is built for them until something asks for one.
         """
         chunk = Chunk(bodies, ack)
-        chunk._shared_meta = meta
+        chunk._meta = meta
         return chunk
+
+    @staticmethod
+    def of_payloads(payloads: Sequence[bytes | None], metas: list[Meta], ack: Ack) -> "Chunk":
+        if None in payloads:
+            # As a body, None would be JSON's null and not a missing payload.
+            return Chunk(list(map(Message, payloads, metas)), ack)
+        return Chunk.of_bodies(payloads, metas, ack)
 
     @staticmethod
     def joined(chunks: Sequence["Chunk"], sizes: Sequence[int]) -> "Chunk":
@@ -61,15 +71,16 @@ class Chunk:
 
     @property
     def messages(self) -> Sequence[Message]:
-        if self._shared_meta is not None:
-            self._items = list(map(Message.of, self._items, repeat(self._shared_meta)))
-            self._shared_meta = None
+        if self._meta is not None:
+            metas = self._meta if isinstance(self._meta, list) else repeat(self._meta)
+            self._items = list(map(Message.of, self._items, metas))
+            self._meta = None
         return self._items
 
     @property
     def bodies(self) -> Sequence[Value] | None:
         """What `of_bodies` was given, for as long as nothing has asked for messages."""
-        return None if self._shared_meta is None else self._items
+        return None if self._meta is None else self._items
 
     def spans(self) -> Iterator[range]:
         """The indexes of each batch."""
@@ -83,6 +94,11 @@ class Chunk:
     def in_batches(self) -> Iterator[tuple[Message, Batch, int]]:
         """Each message with its batch and its index there: the arguments of a Bloblang expression."""
         return ((message, batch, index) for batch in self.batches() for index, message in enumerate(batch))
+
+    def metas(self) -> Sequence[Meta]:
+        if self._meta is None:
+            return [message.meta for message in self.messages]
+        return self._meta if isinstance(self._meta, list) else [self._meta] * len(self)
 
     def payloads(self) -> Sequence[bytes]:
         bodies = self.bodies
@@ -107,7 +123,7 @@ class Chunk:
         return self.with_only(indexes)
 
     def with_only(self, indexes: Sequence[int]) -> "Chunk":
-        return self._derive(_pick(self._items, indexes), indexes, self._shared_meta)
+        return self._derive(_pick(self._items, indexes), indexes, self._meta)
 
     def with_messages(self, messages: Sequence[Message], sources: Sequence[int] | None = None) -> "Chunk":
         """Message `i` comes from the one at `sources[i]`, and stays in its batch. By default, one for one."""
@@ -115,7 +131,13 @@ class Chunk:
 
     def with_bodies(self, bodies: Sequence[Value], sources: Sequence[int]) -> "Chunk":
         """`with_messages`, for a chunk that has `bodies`."""
-        return self._derive(bodies, sources, self._shared_meta)
+        return self._derive(bodies, sources, self._meta)
+
+    def with_meta(self, added: Meta) -> "Chunk":
+        """The same messages, each with more metadata."""
+        if self._meta is None or isinstance(self._meta, list):
+            return self.with_messages([message.with_only_meta({**message.meta, **added}) for message in self.messages])
+        return self._derive(self._items, None, {**self._meta, **added})
 
     def with_batches(self, results: Iterable[Iterable[Batch]]) -> "Chunk":
         """Each batch replaced by any number of batches. If a new message fails, its whole old batch does."""
@@ -130,7 +152,7 @@ class Chunk:
     def under(self, ack: Ack, origins: Sequence[int] | None = None) -> "Chunk":
         """A copy that reports to `ack`, by default by index. This chunk's own debt remains."""
         copy = Chunk(self._items, ack, self.sizes, origins)
-        copy._shared_meta = self._shared_meta
+        copy._meta = self._meta
         return copy
 
     def fail(self, error: Exception, indexes: Iterable[int] | None = None) -> None:
@@ -140,12 +162,14 @@ class Chunk:
     def done(self) -> None:
         self.ack.release()
 
-    def _derive(self, items: Sequence[Any], sources: Sequence[int] | None, meta: Meta | None) -> "Chunk":
+    def _derive(self, items: Sequence[Any], sources: Sequence[int] | None, meta: _BodyMeta | None) -> "Chunk":
         if sources is None:
             chunk = Chunk(items, self.ack, self.sizes, self.origins)
         else:
             chunk = Chunk(items, self.ack, self._sizes_of(sources), _pick(self.origins, sources))
-        chunk._shared_meta = meta
+            if isinstance(meta, list):
+                meta = cast("list[Meta]", _pick(meta, sources))
+        chunk._meta = meta
         return chunk
 
     def _sizes_of(self, sources: Sequence[int]) -> list[int] | None:

@@ -4,7 +4,9 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from streamproc.core.values import Timestamp
+from streamproc.core.values import NANOS, Timestamp
+
+_LONGEST_SLEEP = 2.0
 
 
 class Clock:
@@ -19,6 +21,12 @@ class Clock:
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
+
+    async def sleep_until(self, instant: int) -> None:
+        """Until the wall clock shows `instant`, in nanoseconds."""
+        # Elapsed time stands still in a suspended machine and ignores a stepped clock, so look again often.
+        while (remaining := instant - self.now().nanos) > 0:
+            await self.sleep(min(max(remaining / NANOS, 1e-6), _LONGEST_SLEEP))
 
     def timeout(self, seconds: float | None) -> asyncio.Timeout:
         return asyncio.timeout(seconds)

@@ -17,6 +17,9 @@ class Component(Settings):
     handles_errors: ClassVar[bool] = False
     """Whether it deals with flagged messages, which `error_handling.strategy` must then let through."""
 
+    holds_messages: ClassVar[bool] = False
+    """Whether it can keep messages, and so their acknowledgements, for a whole interval."""
+
     place: Annotated[str, HIDDEN] = ""
     """Where it stands in the config, such as `root.pipeline.processors.0`."""
 

@@ -12,6 +12,7 @@ from streamproc.core.errors import FatalError, Undeliverable, describe
 from streamproc.core.log import Log
 from streamproc.core.message import Failure, Message
 from streamproc.core.rate_limit import Limiter
+from streamproc.core.run import Run
 from streamproc.core.scope import Scope
 from streamproc.core.stop import Stop
 
@@ -41,6 +42,8 @@ class Context(Scope):
     activity: Activity = field(default_factory=Activity)
     tally: Tally = field(default_factory=Tally)
     component: Component = field(default_factory=Component)
+    run: Run | None = None
+    """The scheduled run that this component was opened for."""
     rejects_errors: bool = False
     """Whether a message goes back to its input as soon as a processor has failed on it."""
     data_dir: Path = DEFAULT_DATA_DIR
@@ -55,6 +58,10 @@ class Context(Scope):
         """The context of `component`, whose place its log lines and failures name."""
         log = self.log.with_fields(label=component.label, path=component.place)
         return replace(self, component=component, log=log)
+
+    def for_run(self, run: Run) -> Self:
+        """The context of a schedule's children, whose counters start again."""
+        return replace(self, run=run, meta={**self.meta, **run.meta}, counters={})
 
     def flag(self, message: Message, error: Exception) -> Message:
         """Mark, log and count a message that this processor failed on. The message goes on."""

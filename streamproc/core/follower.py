@@ -3,7 +3,7 @@
 import asyncio
 from abc import abstractmethod
 from bisect import bisect_left
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 
 from streamproc.core.ack import Ack, Failures
@@ -11,19 +11,20 @@ from streamproc.core.chunk import Chunk
 from streamproc.core.context import Context
 from streamproc.core.errors import FatalError, Withdrawn, describe
 from streamproc.core.patience import Patience
-from streamproc.core.sink import Relay, Shared, Sink
+from streamproc.core.sink import Flush, Relay, Shared, Sink
 from streamproc.core.tasks import in_background
 
 
 class Delivery(Ack):
     """The acknowledgement of one chunk over all its attempts. It ends with `finish`."""
 
-    __slots__ = ("_follower", "_kept", "_kept_at", "_positions", "_source", "attempts", "failures", "since")
+    __slots__ = ("_follower", "_kept", "_kept_at", "_positions", "_release", "_source", "attempts", "failures", "since")
 
     def __init__(self, follower: "Follower", chunk: Chunk) -> None:
-        super().__init__(patience=follower.patience(chunk.ack.patience))
+        super().__init__(patience=follower.patience(chunk.ack.patience), run=chunk.ack.run)
         self._follower = follower
         self._source = chunk.ack
+        self._release: Callable[[], None] = chunk.ack.release
         self._positions = chunk.origins
         self._kept: Chunk | None = chunk
         self._kept_at: Sequence[int] = range(len(chunk))
@@ -60,10 +61,10 @@ class Delivery(Ack):
             self.failures = failures
             self._follower.on_settled(self)
 
-    def forget(self) -> None:
-        if not self._follower.follows_success:
+    def let_go(self) -> None:
+        if self._kept is not None and not self._follower.follows_success:
             self._kept = None
-        self._source.forget()
+            self._release = self._source.park()
 
     def again(self) -> Chunk:
         """The failed messages, for another attempt."""
@@ -81,7 +82,7 @@ class Delivery(Ack):
         """Failures that were not reported count as handled."""
         self._kept = None
         self._follower.on_finished(self)
-        self._source.release()
+        self._release()
 
     def abandon(self) -> None:
         self._source.fail(self._positions, Withdrawn())
@@ -106,7 +107,7 @@ class Follower(Relay):
         self._any_due = asyncio.Event()
         self._caught_up = asyncio.Event()
         self._caught_up.set()
-        self._last_flush: bool | None = None
+        self._last_flush: Flush | None = None
 
     @abstractmethod
     def patience(self, senders: Patience) -> Patience:
@@ -116,8 +117,8 @@ class Follower(Relay):
     async def follow_up(self, deliveries: list[Delivery]) -> None:
         """Finish each delivery, or send it `again`."""
 
-    async def flush_onward(self, final: bool) -> None:
-        await self.sink.flush(final)
+    async def flush_onward(self, flush: Flush) -> None:
+        await self.sink.flush(flush)
 
     @asynccontextmanager
     async def following(self) -> AsyncIterator[Sink]:
@@ -125,7 +126,7 @@ class Follower(Relay):
         try:
             async with in_background(self._follow()):
                 yield self
-                await self.flush(final=True)
+                await self.flush(Flush(final=True))
                 await self._all_finished.wait()
         finally:
             # What was delivered before a crash or a forced stop can still be committed.
@@ -137,9 +138,9 @@ class Follower(Relay):
         # Failures are dealt with before anything new is taken, which also bounds how many there can be.
         await self._caught_up.wait()
 
-    async def flush(self, final: bool) -> None:
-        self._last_flush = final
-        await self.flush_onward(final)
+    async def flush(self, flush: Flush) -> None:
+        self._last_flush = flush
+        await self.flush_onward(flush)
 
     def begin(self, chunk: Chunk) -> Delivery:
         delivery = Delivery(self, chunk)

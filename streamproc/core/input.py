@@ -17,7 +17,7 @@ from streamproc.core.fields import BESIDE
 from streamproc.core.follower import Delivery
 from streamproc.core.pace import Pace
 from streamproc.core.processor import Processor, attach_processors
-from streamproc.core.sink import Sink
+from streamproc.core.sink import Flush, Sink
 
 Chunks: TypeAlias = AsyncGenerator[Chunk, None]
 
@@ -36,6 +36,15 @@ class Input(Component):
     @property
     def on_failure(self) -> OnFailure:
         return "replay"
+
+    @property
+    def ends(self) -> bool:
+        """Whether it can come to an end by itself."""
+        return True
+
+    def for_one_run(self) -> "Input":
+        """This input as the direct child of a schedule, which does any polling for it."""
+        return self
 
     def open(self, context: Context) -> AbstractAsyncContextManager[Chunks]:
         """Connect, and give a generator of chunks, each with an `Ack` if the source wants to hear back.
@@ -72,7 +81,7 @@ async def run_input(input: Input, context: Context, sink: Sink) -> None:
     """Send all of `input`, through its own processors, to `sink`. Returns once it is settled and closed."""
     async with attach_processors(input.processors, context, sink) as front:
         await input.run(context.within(input), front)
-        await front.flush(final=True)
+        await front.flush(Flush(final=True))
 
 
 class _SourceCourier(Courier):
@@ -116,6 +125,10 @@ class _Pump:
     async def _send(self, chunk: Chunk) -> None:
         ends = range(1, len(chunk) + 1) if chunk.sizes is None else list(accumulate(chunk.sizes))
         start = 0
+        if run := self._context.run:
+            run.has_position |= chunk.ack.on_settled is not None
+            chunk.ack.run = run
+            chunk = chunk.with_meta(self._context.meta)
         try:
             while start < len(chunk) and not (self._rereads and self._context.stop.requested):
                 end = ends[bisect_left(ends, min(start + self._pace.size, len(chunk)))]

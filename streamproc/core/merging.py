@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from streamproc.core.context import Context
 from streamproc.core.input import Input, run_input
-from streamproc.core.sink import Relay, Shared, Sink
+from streamproc.core.sink import Flush, Relay, Shared, Sink
 from streamproc.core.tasks import task_group
 
 
@@ -18,11 +18,11 @@ class _Branch(Relay):
         self.ended = asyncio.Event()
         self._all_ended = all_ended
 
-    async def flush(self, final: bool) -> None:
-        if final:
+    async def flush(self, flush: Flush) -> None:
+        if flush.final:
             self.ended.set()
-        if not final or self._all_ended.is_set():
-            await self.sink.flush(final)
+        if not flush.final or self._all_ended.is_set():
+            await self.sink.flush(flush)
 
 
 @asynccontextmanager
@@ -45,4 +45,4 @@ async def merging(context: Context, sink: Sink) -> AsyncIterator[Callable[[Input
         for branch in branches:
             await branch.ended.wait()
         all_ended.set()
-        await shared.flush(final=True)
+        await shared.flush(Flush(final=True))

@@ -15,7 +15,7 @@ from streamproc.core.fields import BESIDE
 from streamproc.core.message import Batch, Message
 from streamproc.core.patience import GaveUp
 from streamproc.core.processor import Processor, attach_processors
-from streamproc.core.sink import Sink
+from streamproc.core.sink import Flush, Sink
 from streamproc.core.tasks import task_group
 
 
@@ -104,7 +104,7 @@ class _Writing(Sink):
                 await self._start(chunk.part(span))
             chunk.done()
 
-    async def flush(self, final: bool) -> None:
+    async def flush(self, flush: Flush) -> None:
         """Nothing is held here: every write is already under way."""
 
     async def _start(self, chunk: Chunk) -> None:

@@ -3,9 +3,25 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from streamproc.core.chunk import Chunk
+from streamproc.core.run import Run
 from streamproc.core.tasks import task_group
+
+
+@dataclass(eq=False)
+class Flush:
+    """A request to let go of held messages, because an input is waiting for their acknowledgements."""
+
+    final: bool = False
+    """Nothing new will come."""
+    run: Run | None = None
+    """The scheduled run that has ended, or failed."""
+    can_wait: bool = False
+    """The input can go on without them, if it is told to by `deferred`."""
+    deferred: bool = False
+    """Set by whatever keeps its messages after all, because they belong to a longer interval."""
 
 
 class Sink(ABC):
@@ -16,8 +32,8 @@ class Sink(ABC):
         """Return when ready for more, which is the back-pressure. Delivery is reported through the ack."""
 
     @abstractmethod
-    async def flush(self, final: bool) -> None:
-        """Let go of everything held, because the input is waiting for it. If `final`, nothing new will come."""
+    async def flush(self, flush: Flush) -> None:
+        """Act on `flush`, and pass it on. The same one may come more than once."""
 
 
 async def send_any(sink: Sink, chunk: Chunk) -> None:
@@ -37,8 +53,8 @@ class Relay(Sink):
     async def send(self, chunk: Chunk) -> None:
         await self.sink.send(chunk)
 
-    async def flush(self, final: bool) -> None:
-        await self.sink.flush(final)
+    async def flush(self, flush: Flush) -> None:
+        await self.sink.flush(flush)
 
 
 class Shared(Relay):
@@ -52,9 +68,9 @@ class Shared(Relay):
         async with self._turn:
             await self.sink.send(chunk)
 
-    async def flush(self, final: bool) -> None:
+    async def flush(self, flush: Flush) -> None:
         async with self._turn:
-            await self.sink.flush(final)
+            await self.sink.flush(flush)
 
 
 class Router(Sink):
@@ -74,7 +90,7 @@ class Router(Sink):
                     tasks.create_task(sink.send(chunk.part(indexes)))
         chunk.done()
 
-    async def flush(self, final: bool) -> None:
+    async def flush(self, flush: Flush) -> None:
         async with task_group() as tasks:
             for sink in self.sinks:
-                tasks.create_task(sink.flush(final))
+                tasks.create_task(sink.flush(flush))

@@ -48,9 +48,9 @@ class Stop:
             self._listeners.remove(listener)
 
     @contextmanager
-    def child(self) -> Iterator["Stop"]:
+    def child(self, *, keeps_failures: bool = False) -> Iterator["Stop"]:
         """A stop that follows this one, and can also be requested alone."""
-        child = Stop(self)
+        child = Stop(None if keeps_failures else self)
         with self.notifying(child.request):
             yield child
 

@@ -15,7 +15,7 @@ from streamproc.core.input import Input
 from streamproc.core.message import Batch, Message
 from streamproc.core.output import Output
 from streamproc.core.processor import Processor, attach_processors
-from streamproc.core.sink import Relay, Sink
+from streamproc.core.sink import Flush, Relay, Sink
 from streamproc.core.stopwatch import Stopwatch
 from streamproc.core.tasks import in_background
 
@@ -110,10 +110,10 @@ class _Batcher(Relay):
             for held in self._held[-1:]:
                 held.ack.narrow(held.origins)
 
-    async def flush(self, final: bool) -> None:
+    async def flush(self, flush: Flush) -> None:
         async with self._turn:
             await self._send_held()
-            await self.sink.flush(final)
+            await self.sink.flush(flush)
 
     async def end_periods(self) -> None:
         while await self._overdue.wait():

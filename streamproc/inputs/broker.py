@@ -14,6 +14,10 @@ class Broker(BatchingInput, name="broker"):
     copies: Positive = 1
     """How many of each input to run."""
 
+    @property
+    def ends(self) -> bool:
+        return all(input.ends for input in self.inputs)
+
     async def run(self, context: Context, sink: Sink) -> None:
         async with self.batching.before(sink, context) as front, merging(context, front) as start:
             for input in self.inputs * self.copies:

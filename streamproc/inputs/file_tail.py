@@ -36,6 +36,10 @@ class FileTail(ReplayingInput, name="file_tail"):
         if self.poll_interval <= 0:
             yield Problem("poll_interval must be more than zero", "poll_interval")
 
+    @property
+    def ends(self) -> bool:
+        return False
+
     @asynccontextmanager
     async def open(self, context: Context) -> AsyncIterator[Chunks]:
         name = str(Path(self.path).absolute()) + (f" as {self.label}" if self.label else "")

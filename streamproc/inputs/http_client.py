@@ -1,13 +1,14 @@
 from collections.abc import AsyncIterator, Iterable
 from contextlib import ExitStack, aclosing, asynccontextmanager
-from dataclasses import field
-from typing import TYPE_CHECKING
+from dataclasses import field, replace
+from typing import TYPE_CHECKING, Annotated
 
 from streamproc.clients.http.exchange import Request, RequestFailed, RequestMaker, Response
 from streamproc.clients.http.pagination import Pager, Pagination
 from streamproc.clients.http.settings import ClientSettings
 from streamproc.clients.input_codecs import Scanning
 from streamproc.core.backoff import growing_delays
+from streamproc.core.fields import HIDDEN
 from streamproc.plugin import (
     Batch,
     ByteStream,
@@ -38,7 +39,8 @@ class Stream(Scanning):
 class HttpClient(ReplayingInput, ClientSettings, name="http_client"):
     """Make requests, one after another, and read each response as a message.
 
-    It polls for ever, unless `pagination` or `stream.reconnect: false` gives it an end. `url`, `headers` and
+    It polls for ever, unless `pagination` or `stream.reconnect: false` gives it an end. As the direct child
+    of `scheduled` it makes one request, with all its pages, in each run. `url`, `headers` and
     `payload` can read the last message received. A multipart response is a batch.
 
     Messages carry the metadata `http_status_code`, and the headers that `extract_headers` names.
@@ -55,6 +57,15 @@ class HttpClient(ReplayingInput, ClientSettings, name="http_client"):
 
     pagination: Pagination | None = None
     """How to get from one page to the next. The input ends after the last."""
+
+    once: Annotated[bool, HIDDEN] = False
+
+    def for_one_run(self) -> "HttpClient":
+        return replace(self, once=True)
+
+    @property
+    def ends(self) -> bool:
+        return self.once or bool(self.pagination) or (self.stream.enabled and not self.stream.reconnect)
 
     def problems(self) -> Iterable[Problem]:
         yield from super().problems()
@@ -79,7 +90,7 @@ class _Reader:
         self._client = client
         self._context = context
         self._make_request = RequestMaker(settings, context)
-        self._ends = bool(settings.pagination) or (settings.stream.enabled and not settings.stream.reconnect)
+        self._ends = settings.ends
         self._last: Chunk | None = None
         self._is_quiet = False
 
@@ -159,7 +170,7 @@ class _Reader:
                     )
                 except RequestFailed as failure:
                     foreseen = failure.status in settings.drop_on and not self._ends
-                    if failure.lasting and not foreseen:
+                    if (failure.lasting or settings.once) and not foreseen:
                         raise
                     self._context.log.error(f"the request failed, trying again: {failure}")
                     await self._client.pause_after(failure)

@@ -17,6 +17,10 @@ class HttpServer(Input, ServerSettings, name="http_server"):
     """
 
     @property
+    def ends(self) -> bool:
+        return False
+
+    @property
     def on_failure(self) -> OnFailure:
         return "report"
 

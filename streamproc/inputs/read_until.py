@@ -9,7 +9,7 @@ from streamproc.core.durations import format_duration
 from streamproc.core.errors import FatalError, Withdrawn
 from streamproc.core.input import run_input
 from streamproc.core.patience import Patience
-from streamproc.core.sink import Relay, Sink
+from streamproc.core.sink import Flush, Relay, Sink
 from streamproc.core.stop import Stop
 from streamproc.core.stopwatch import Stopwatch
 from streamproc.plugin import (
@@ -121,13 +121,13 @@ class _Gate(Relay):
                 chunk.fail(Withdrawn())
                 chunk.done()
 
-    async def flush(self, final: bool) -> None:
-        restarts = final and self._settings.restart_input and not self._context.stop.requested
+    async def flush(self, flush: Flush) -> None:
+        restarts = flush.final and self._settings.restart_input and not self._context.stop.requested
         if restarts:
             # The child has ended. Waiting for its acknowledgements is not idleness.
             self._closing.enter_context(self._context.activity.busy())
         with self._context.activity.busy():
-            await self.sink.flush(final and not restarts)
+            await self.sink.flush(Flush() if restarts else flush)
 
     def _up_to_final(self, chunk: Chunk) -> Chunk:
         limit = self._settings.max_messages

@@ -1,12 +1,17 @@
+import asyncio
 from typing import Annotated, Any, ClassVar
 
 from streamproc.core.input import run_input
-from streamproc.core.sink import Relay, Sink
+from streamproc.core.sink import Flush, Relay, Shared, Sink
+from streamproc.core.tasks import task_group
 from streamproc.plugin import Context, Input, Within
 
 
 class Sequence(Input, name="sequence"):
-    """Read inputs one after another, each to its end. One is acknowledged and closed before the next opens."""
+    """Read inputs one after another, each to its end.
+
+    One is acknowledged and closed before the next opens, unless something like `summarize` holds its messages.
+    """
 
     lacks: ClassVar[dict[str, Any]] = {
         "sharded_join": {"type": "none", "id_path": "", "iterations": 1, "merge_strategy": "array"}
@@ -15,19 +20,36 @@ class Sequence(Input, name="sequence"):
     inputs: Annotated[list[Input], Within(1)]
     """The inputs, in order."""
 
+    @property
+    def ends(self) -> bool:
+        return all(input.ends for input in self.inputs)
+
     async def run(self, context: Context, sink: Sink) -> None:
-        *earlier, last = self.inputs
-        for input in earlier:
-            await run_input(input, context, _MoreFollows(sink, context))
-            if context.stop.requested:
-                return
-        await run_input(last, context, sink)
+        sink, over = Shared(sink), asyncio.Event()
+        async with task_group() as tasks:
+            for input in self.inputs:
+                if not context.stop.requested:
+                    turn = _Turn(sink, over)
+                    tasks.create_task(run_input(input, context, turn)).add_done_callback(turn.end)
+                    await turn.ended.wait()
+            over.set()
+            await sink.flush(Flush(final=True))
 
 
-class _MoreFollows(Relay):
-    def __init__(self, sink: Sink, context: Context) -> None:
+class _Turn(Relay):
+    def __init__(self, sink: Sink, over: asyncio.Event) -> None:
         super().__init__(sink)
-        self._stop = context.stop
+        self._over = over
+        self.ended = asyncio.Event()
 
-    async def flush(self, final: bool) -> None:
-        await self.sink.flush(final and self._stop.requested)
+    def end(self, _: object = None) -> None:
+        self.ended.set()
+
+    async def flush(self, flush: Flush) -> None:
+        if flush.final and not self._over.is_set():
+            flush = Flush(can_wait=True)
+            await self.sink.flush(flush)
+            if flush.deferred:
+                self.end()
+        else:
+            await self.sink.flush(flush)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from streamproc.core.follower import Delivery, Follower
 from streamproc.core.output import attach_output
 from streamproc.core.patience import Patience
-from streamproc.core.sink import Router, Shared, Sink, send_any
+from streamproc.core.sink import Flush, Router, Shared, Sink, send_any
 from streamproc.core.tasks import task_group
 from streamproc.engine.retrying import Reporter, Retrier
 from streamproc.plugin import BatchingOutput, Chunk, Context, Output, Positive, Within
@@ -85,9 +85,9 @@ class _Then(Follower):
             await send_any(self._second, written)
             delivery.finish()
 
-    async def flush_onward(self, final: bool) -> None:
-        await self.sink.flush(final)
-        await self._second.flush(final)
+    async def flush_onward(self, flush: Flush) -> None:
+        await self.sink.flush(flush)
+        await self._second.flush(flush)
 
 
 class _Greedy(Sink):
@@ -113,6 +113,6 @@ class _Greedy(Sink):
         await sink.send(chunk)
         self._free.put_nowait(sink)
 
-    async def flush(self, final: bool) -> None:
+    async def flush(self, flush: Flush) -> None:
         for sink in self._sinks:
-            await sink.flush(final)
+            await sink.flush(flush)

@@ -10,7 +10,7 @@ from streamproc.core.errors import describe
 from streamproc.core.follower import Delivery, Follower
 from streamproc.core.output import attach_output
 from streamproc.core.patience import Patience
-from streamproc.core.sink import Sink
+from streamproc.core.sink import Flush, Sink
 from streamproc.core.tasks import in_background
 from streamproc.plugin import Ack, Chunk, Context, Duration, Failures, Output, Problem
 
@@ -110,11 +110,13 @@ class _Impatient(Sink):
             settled({})
 
         overdue = self._context.clock.call_later(self._limit, drop)
-        await self._call(lambda sink: sink.send(chunk.under(Ack(settled, patience=chunk.ack.patience))))
+        await self._call(
+            lambda sink: sink.send(chunk.under(Ack(settled, patience=chunk.ack.patience, run=chunk.ack.run)))
+        )
 
-    async def flush(self, final: bool) -> None:
+    async def flush(self, flush: Flush) -> None:
         if self._free.is_set():
-            await self._call(lambda sink: sink.flush(final))
+            await self._call(lambda sink: sink.flush(flush))
 
     async def _call(self, call: Callable[[Sink], Awaitable[None]] | None) -> None:
         self._free.clear()

@@ -6,7 +6,7 @@ from streamproc.core.errors import describe
 from streamproc.core.follower import Delivery, Follower
 from streamproc.core.output import attach_output
 from streamproc.core.patience import NONE, Patience
-from streamproc.core.sink import Shared, Sink
+from streamproc.core.sink import Flush, Shared, Sink
 from streamproc.engine.retrying import Reporter
 from streamproc.plugin import Context, Output, Within
 
@@ -51,6 +51,6 @@ class _Tier(Follower):
             await self._next.send(chunk.with_messages(explained))
             delivery.finish()
 
-    async def flush_onward(self, final: bool) -> None:
-        await self.sink.flush(final)
-        await self._next.flush(final)
+    async def flush_onward(self, flush: Flush) -> None:
+        await self.sink.flush(flush)
+        await self._next.flush(flush)

@@ -9,7 +9,6 @@ from typing import Any
 
 from aiokafka import errors
 
-from streamproc.clients.kafka.chunks import chunk_of
 from streamproc.clients.kafka.cluster import Cluster
 from streamproc.clients.kafka.fetcher import LONGEST_WAIT, Fetcher, Partition
 from streamproc.clients.kafka.lag import watch_lag
@@ -152,7 +151,7 @@ class Consumer:
                 response.pieces.append((partition, fetched))
         if not response.pieces:
             self._fetcher.ready.popleft()
-        return chunk_of(values, metas, Ack(partial(settle, spans))) if values else None
+        return Chunk.of_payloads(values, metas, Ack(partial(settle, spans))) if values else None
 
 
 def _unpack(partition: Partition, fetched: Fetched, most: int) -> tuple[list[Any], int]:

@@ -7,7 +7,6 @@ from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
-from streamproc.clients.kafka.chunks import RecordChunk
 from streamproc.clients.kafka.meta import RecordMeta
 from streamproc.clients.kafka.partitioners import Outgoing
 from streamproc.clients.kafka.topics import check_name
@@ -29,7 +28,7 @@ class Encoder:
     def records(self, chunk: Chunk, failures: Failures) -> dict[str, list[Outgoing]]:
         """The records for each topic. Messages that cannot be written are put in `failures` instead."""
         values = _values(chunk, failures)
-        headers = map(self._headers, _metas(chunk)) if self._keeps else repeat(self._static)
+        headers = map(self._headers, chunk.metas()) if self._keeps else repeat(self._static)
         topics, keys, partitions = (it.of(chunk, failures) for it in (self._topic, self._key, self._partition))
         rows = zip(range(len(chunk)), keys, values, headers, partitions, strict=False)
         # Calling the class would run Python code for each record.
@@ -66,10 +65,6 @@ def _values(chunk: Chunk, failures: Failures) -> Sequence[bytes | None]:
             failures[len(values)] = error
             values.append(None)
     return values
-
-
-def _metas(chunk: Chunk) -> Sequence[Meta]:
-    return chunk.metas if isinstance(chunk, RecordChunk) else [message.meta for message in chunk.messages]
 
 
 class _Field:

@@ -59,6 +59,10 @@ class ReadsKafka(ReplayingInput, BatchingInput):
     def reading(self) -> Reading:
         raise NotImplementedError
 
+    @property
+    def ends(self) -> bool:
+        return self.stop_at_end
+
     @asynccontextmanager
     async def open(self, context: Context) -> AsyncIterator[Chunks]:
         from streamproc.clients.kafka.consumer import Consumer

@@ -1,0 +1,32 @@
+"""One run of a schedule, as the components in and after it see it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from streamproc.core.values import Meta, Timestamp
+
+
+@dataclass(eq=False)
+class Run:
+    """One attempt at a window. A retry is another `Run` with the same `id`."""
+
+    schedule: str
+    start: Timestamp
+    end: Timestamp
+    """The tick. The window includes `start` and leaves out `end`."""
+    failed: bool = False
+    has_position: bool = False
+    """Whether its source advances on acknowledgements, so that opening it again before them would repeat data."""
+
+    @property
+    def id(self) -> str:
+        return f"{self.schedule}@{Timestamp(self.end.nanos)}"
+
+    @cached_property
+    def meta(self) -> Meta:
+        return {
+            "schedule_time": str(self.end),
+            "schedule_window_start": str(self.start),
+            "schedule_window_end": str(self.end),
+            "schedule_run_id": self.id,
+        }
