@@ -7,7 +7,7 @@ import click
 from streamproc.schedule import Time
 
 
-class Moment(click.ParamType):
+class Moment(click.ParamType):  # type: ignore[type-arg]  # Not generic in the oldest click supported.
     """RFC 3339, a bare date, or a space for the T. The value's `in_zone(zone)` is the instant."""
 
     name = "time"

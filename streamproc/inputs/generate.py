@@ -11,28 +11,29 @@ from streamproc.plugin import (
     Chunks,
     Context,
     Count,
-    Duration,
     FatalError,
     Mapping,
     MappingError,
     Positive,
     ReplayingInput,
 )
+from streamproc.schedule import Cadence
 
 _LARGEST_CHUNK = 1024
 _FAILURES_IN_A_ROW = 10
 
 
 class Generate(ReplayingInput, name="generate"):
-    """Make messages from a mapping, at an interval."""
+    """Make messages from a mapping, at an interval or by cron."""
 
     rereads: ClassVar[bool] = True
 
     mapping: Mapping
     """What makes each message. If it fails ten times in a row, the run ends."""
 
-    interval: Duration | None = 1.0
-    """The time between batches; the first comes at once. With `""`, as fast as the pipeline takes them."""
+    interval: Cadence = Cadence.parse("1s")
+    """The time between batches; the first comes at once. With `""`, as fast as the pipeline takes them. A cron
+    expression or `@every 5m` waits for its first tick. A cron is in UTC unless it begins like `TZ=Europe/London`."""
 
     count: Count = 0
     """End after this many messages; 0 is never."""
@@ -43,7 +44,22 @@ class Generate(ReplayingInput, name="generate"):
     @asynccontextmanager
     async def open(self, context: Context) -> AsyncIterator[Chunks]:
         maker = _Maker(self.mapping.bind(context), self.count, context)
-        yield (self._at_interval(maker, self.interval, context) if self.interval else self._flat_out(maker, context))
+        if self.interval.rule:
+            yield self._by_calendar(maker, context)
+        elif self.interval.seconds:
+            yield self._at_interval(maker, self.interval.seconds, context)
+        else:
+            yield self._flat_out(maker, context)
+
+    async def _by_calendar(self, maker: "_Maker", context: Context) -> Chunks:
+        began = context.clock.now().nanos
+        calendar = self.interval.calendar(began)
+        tick = calendar.after(began)
+        while maker.remaining and tick is not None:
+            await context.clock.sleep_until(tick)
+            yield Chunk.of_batches([maker.batch(self.batch_size)])
+            # As in Bento, ticks that passed while the pipeline was busy are made up for.
+            tick = calendar.after(tick)
 
     async def _at_interval(self, maker: "_Maker", interval: float, context: Context) -> Chunks:
         clock = context.clock

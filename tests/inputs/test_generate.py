@@ -1,4 +1,6 @@
-from tests.support.running import run
+import pytest
+
+from tests.support.running import problems, run, streamproc, write_config
 
 
 def test_first_message_is_at_once_and_the_interval_does_not_drift():
@@ -40,3 +42,50 @@ def test_messages_are_made_when_their_turn_comes():
 def test_mapping_that_always_fails_ends_the_run():
     result = run("""input: {generate: {mapping: 'root = throw("no")', count: 1}}""", fails=True)
     assert "10 times in a row" in result.error
+
+
+@pytest.mark.parametrize(
+    ("interval", "times"),
+    [
+        ("0,30 */2 * * * *", [30, 120, 150]),
+        ("*/5 * * * *", [300, 600, 900]),
+        ("TZ=Asia/Kolkata 31,45,50 14 * * *", [60, 900, 1200]),
+        ("@every 1m30s", [90, 180, 270]),
+        ("@every 100ms", [1, 2, 3]),
+        ("TZ=Asia/Kolkata @hourly", [1800, 5400, 9000]),
+    ],
+)
+def test_cron_waits_for_each_of_its_ticks(interval, times):
+    result = run(f"input: {{generate: {{mapping: root = 1, interval: '{interval}', count: 3}}}}")
+    assert result.times == times
+
+
+def test_cron_makes_up_for_ticks_missed_while_busy():
+    result = run("""
+        input: {generate: {mapping: root = counter(), interval: "* * * * * *", count: 5}}
+        pipeline: {processors: [{sleep: {duration: '${! if this == 1 { "3500ms" } else { "0s" } }'}}]}
+    """)
+    assert result.times == [4.5, 4.5, 4.5, 4.5, 5]
+
+
+@pytest.mark.parametrize(
+    ("interval", "complaint"),
+    [
+        ("5", "expected a duration with a unit"),
+        ("@every often", "expected a duration with a unit"),
+        ("* * *", "this has 3"),
+        ("0 0 30 2 *", "never fires"),
+        ("TZ=Europe/Londn 0 9 * * *", 'did you mean "Europe/London"?'),
+    ],
+)
+def test_interval_that_is_neither_duration_nor_cron_is_explained(interval, complaint):
+    assert complaint in problems(f"input: {{generate: {{mapping: root = 1, interval: '{interval}'}}}}")
+
+
+def test_croniter_is_imported_only_for_a_cron():
+    def imports(interval):
+        config = write_config(f"input: {{generate: {{mapping: root = 1, interval: '{interval}'}}}}")
+        return streamproc("validate", config, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+
+    assert "croniter" not in imports("1s")
+    assert "croniter" in imports("@daily")
