@@ -34,28 +34,28 @@ _NICKNAMES = {
 class Cron(Parsed):
     def __init__(self, source: str) -> None:
         self.source = source
-        self._fields = second, minute, hour, day, month, weekday = _split(source)
-        self._seconds = self._values(second, SECOND)
-        self._minutes = self._values(minute, MINUTE)
-        self._hours = self._values(hour, HOUR)
-        self._months = self._values(month, MONTH)
-        self._day_fields = [
-            self._terms(text, read) for text, read in ((day, days_of_month), (weekday, days_of_week)) if text not in ANY
-        ]
+        self._fields = _split(source)
+        self._seconds = self._values(0, SECOND)
+        self._minutes = self._values(1, MINUTE)
+        self._hours = self._values(2, HOUR)
+        self._months = self._values(4, MONTH)
+        readers = {3: days_of_month, 5: days_of_week}
+        self._day_fields = [self._terms(n, read) for n, read in readers.items() if self._fields[n] not in ANY]
 
     @classmethod
     def parse(cls, text: str, folder: Path | None = None) -> Self:
         return cls(text)
 
-    def _terms(self, text: str, read: Callable[[str], _Term]) -> list[_Term]:
+    def _terms(self, index: int, read: Callable[[str], _Term]) -> list[_Term]:
         try:
-            return [read(term) for term in dict.fromkeys(text.split(","))]
+            return [read(term) for term in dict.fromkeys(self._fields[index].split(","))]
         except ValueError as error:
-            start, end = next(word.span() for word in re.finditer(r"\S+", self.source) if word[0].lower() == text)
-            raise TextError(Remark(str(error), start, end)) from None
+            # Counted from the end, since seconds may be left out.
+            word = list(re.finditer(r"\S+", self.source))[index - 6]
+            raise TextError(Remark(str(error), *word.span())) from None
 
-    def _values(self, text: str, field: Field) -> list[int]:
-        return sorted({value for values in self._terms(text, field.expand) for value in values})
+    def _values(self, index: int, field: Field) -> list[int]:
+        return sorted({value for values in self._terms(index, field.expand) for value in values})
 
     @property
     def has_two_day_fields(self) -> bool:

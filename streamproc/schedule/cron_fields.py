@@ -29,12 +29,10 @@ class Field:
 
         if match := re.fullmatch(r"(?:[*?]|(\d+|[a-z]{3})(?:-(\d+|[a-z]{3}))?)(?:/\d+)?", term):
             first, last = match.groups()
-            if last and first.lstrip("0") != last.lstrip("0") and {first, last} != {"0", "7"}:
-                # One value may have two spellings.
-                last = first if self.expand(first) == self.expand(last) else last
+            # To croniter, `5-5` is every value. That is only right for a week from Sunday to Sunday, `0-7`.
+            single = last and self.expand(first) == self.expand(last) and not (first in ("0", "sun") and last == "7")
             columns = ["*"] * 5
-            # To croniter, `5-5` is every value.
-            columns[self.column] = first if last and first.lstrip("0") == last.lstrip("0") else term.replace("?", "*")
+            columns[self.column] = first if single else term.replace("?", "*")
             try:
                 values = croniter.expand(" ".join(columns))[0][self.column]
                 return list(self.values) if values == ["*"] else cast(list[int], values)

@@ -107,3 +107,8 @@ def test_only_a_recurrence_with_an_end_ends():
 def test_time_is_read_as_people_type_it(typed):
     berlin = schedule("every: 1s, timezone: Europe/Berlin").zone
     assert str(Timestamp(Time.parse(typed).in_zone(berlin))) == "2028-06-30T22:00:00Z"
+
+
+def test_bad_cron_field_is_the_one_underlined():
+    *_, excerpt, underline = read("cron: 0 0 0 * *")[1].splitlines()
+    assert excerpt[underline.index("^") :].startswith("0 * *")
