@@ -53,11 +53,11 @@ class Chunk:
         return chunk
 
     @staticmethod
-    def of_payloads(payloads: Sequence[bytes | None], metas: list[Meta], ack: Ack) -> "Chunk":
+    def of_payloads(payloads: Sequence[bytes | None], metas: Sequence[Meta], ack: Ack) -> "Chunk":
         if None in payloads:
             # As a body, None would be JSON's null and not a missing payload.
             return Chunk(list(map(Message, payloads, metas)), ack)
-        return Chunk.of_bodies(payloads, metas, ack)
+        return Chunk.of_bodies(payloads, list(metas), ack)
 
     @staticmethod
     def joined(chunks: Sequence["Chunk"], sizes: Sequence[int]) -> "Chunk":

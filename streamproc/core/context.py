@@ -12,7 +12,7 @@ from streamproc.core.errors import FatalError, Undeliverable, describe
 from streamproc.core.log import Log
 from streamproc.core.message import Failure, Message
 from streamproc.core.rate_limit import Limiter
-from streamproc.core.run import Run
+from streamproc.core.run import Backfill, Run
 from streamproc.core.scope import Scope
 from streamproc.core.stop import Stop
 
@@ -44,6 +44,8 @@ class Context(Scope):
     component: Component = field(default_factory=Component)
     run: Run | None = None
     """The scheduled run that this component was opened for."""
+    backfill: Backfill | None = None
+    """If given, scheduled inputs run these windows instead of following the clock."""
     rejects_errors: bool = False
     """Whether a message goes back to its input as soon as a processor has failed on it."""
     data_dir: Path = DEFAULT_DATA_DIR
@@ -61,7 +63,7 @@ class Context(Scope):
 
     def for_run(self, run: Run) -> Self:
         """The context of a schedule's children, whose counters start again."""
-        return replace(self, run=run, meta={**self.meta, **run.meta}, counters={})
+        return replace(self, run=run, backfill=None, meta={**self.meta, **run.meta}, counters={})
 
     def flag(self, message: Message, error: Exception) -> Message:
         """Mark, log and count a message that this processor failed on. The message goes on."""

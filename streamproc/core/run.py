@@ -1,5 +1,6 @@
 """One run of a schedule, as the components in and after it see it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -30,3 +31,12 @@ class Run:
             "schedule_window_end": str(self.end),
             "schedule_run_id": self.id,
         }
+
+
+@dataclass(frozen=True)
+class Backfill:
+    """Every window inside `[start, end)`, in nanoseconds."""
+
+    start: int
+    end: int
+    on_done: Callable[[Run], object]

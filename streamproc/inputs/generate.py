@@ -41,6 +41,10 @@ class Generate(ReplayingInput, name="generate"):
     batch_size: Positive = 1
     """How many messages are in each batch."""
 
+    @property
+    def ends(self) -> bool:
+        return self.count > 0
+
     @asynccontextmanager
     async def open(self, context: Context) -> AsyncIterator[Chunks]:
         maker = _Maker(self.mapping.bind(context), self.count, context)

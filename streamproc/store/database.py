@@ -15,6 +15,14 @@ MIGRATIONS: list[list[str]] = [
             key TEXT PRIMARY KEY, tail TEXT NOT NULL, path BLOB NOT NULL, inode TEXT NOT NULL,
             offset INTEGER NOT NULL, digest BLOB NOT NULL, modified INTEGER NOT NULL
         )""",
+        "CREATE TABLE schedules (key TEXT PRIMARY KEY, anchor INTEGER NOT NULL, floor INTEGER NOT NULL, last INTEGER)",
+        """CREATE TABLE runs (
+            number INTEGER PRIMARY KEY, schedule TEXT NOT NULL, id TEXT NOT NULL, kind TEXT NOT NULL,
+            window_start INTEGER NOT NULL, window_end INTEGER NOT NULL, attempt INTEGER NOT NULL,
+            started INTEGER NOT NULL, finished INTEGER, status TEXT NOT NULL, messages INTEGER NOT NULL,
+            error TEXT NOT NULL
+        )""",
+        "CREATE INDEX runs_by_schedule ON runs (schedule, number)",
     ],
 ]
 """The statements that lead from each format version to the next. Append a list; never edit a released one."""

@@ -52,7 +52,7 @@ def test_anchors_and_merge_keys():
               - generate: *slow
               - generate: {count: 9, <<: [{interval: 2s}, *slow]}
     """)
-    assert [(each.interval, each.count) for each in read.input.inputs] == [(3600, 5), (2, 9)]
+    assert [(each.interval.seconds, each.count) for each in read.input.inputs] == [(3600, 5), (2, 9)]
 
 
 def test_set_replaces_adds_and_leaves_aliases_alone():

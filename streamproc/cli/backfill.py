@@ -1,0 +1,65 @@
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+
+import click
+
+from streamproc.cli.options import Options, config_options
+from streamproc.cli.process import run_process
+from streamproc.cli.times import Moment
+from streamproc.core.errors import FatalError
+from streamproc.core.input import Input
+from streamproc.core.run import Backfill, Run
+from streamproc.engine.pipeline import Pipeline
+from streamproc.engine.scheduling.settings import nanos
+from streamproc.inputs.scheduled import ScheduledInput
+from streamproc.schedule import Time
+
+
+@click.command("backfill")
+@click.option("--from", "since", type=Moment(), required=True, help="The earliest start of a window.")
+@click.option("--to", "until", type=Moment(), required=True, help="The latest end of a window.")
+@config_options
+def command(options: Options, since: Time, until: Time) -> None:
+    """Run every window of a config's scheduled input between two times.
+
+    If interrupted, the same command goes on where it stopped. The live schedule's position is left alone.
+    """
+    pipeline = Pipeline(options.load(), data_dir=options.data_dir)
+    schedules = list(_scheduled_in(pipeline.config.input))
+    start, end = since.in_zone(schedules[0].zone), until.in_zone(schedules[0].zone)
+    if start >= end:
+        raise click.UsageError("--from must be earlier than --to")
+    if end + max(nanos(schedule.delay) for schedule in schedules) > pipeline.context.clock.now().nanos:
+        raise click.UsageError("--to, plus the schedule's delay, must not be in the future")
+    done = 0
+    bar = click.progressbar(length=end - start, file=sys.stderr, hidden=not sys.stderr.isatty(), item_show_func=_show)
+
+    def on_done(run: Run) -> None:
+        nonlocal done
+        done += 1
+        bar.update(max(0, run.end.nanos - start - bar.pos), run)
+        if bar.hidden:
+            pipeline.context.log.info(f"backfilled {_show(run)} ({bar.pct:.0%})")
+
+    pipeline.context = replace(pipeline.context, backfill=Backfill(start, end, on_done))
+    with bar:
+        run_process(pipeline.run, pipeline.stop, pipeline.context.log)
+    if pipeline.context.stop.requested:
+        pipeline.context.log.warn(f"stopped after {done} window(s); run the same command to go on")
+    elif not done:
+        pipeline.context.log.warn("no window of the schedule was left to run between these times")
+
+
+def _show(run: Run | None) -> str | None:
+    return f"{run.start} to {run.end}" if run else None
+
+
+def _scheduled_in(input: Input | None) -> Iterator[ScheduledInput]:
+    if isinstance(input, ScheduledInput):
+        yield input
+    elif children := getattr(input, "inputs", None) or ([input.input] if input and hasattr(input, "input") else []):
+        for child in children:
+            yield from _scheduled_in(child)
+    else:
+        raise FatalError(f"backfill needs scheduled inputs, and {input.name if input else 'stdin'} is not inside one")

@@ -1,0 +1,1 @@
+"""Running parts of a pipeline on a schedule."""

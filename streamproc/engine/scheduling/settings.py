@@ -1,0 +1,42 @@
+"""The fields that `scheduled` has as input, processor and output."""
+
+import random
+from typing import Literal
+
+from streamproc.core.component import Component
+from streamproc.core.fields import Count, Duration
+from streamproc.core.run import Run
+from streamproc.core.values import NANOS, Timestamp
+from streamproc.schedule import Schedule
+
+
+def nanos(seconds: float | None) -> int:
+    return round((seconds or 0) * NANOS)
+
+
+class Scheduled(Schedule, Component):
+    catch_up: Literal["none", "latest", "all"] = "none"
+    """What an input does about ticks that were missed while the pipeline was down: nothing, run the latest, or run
+    each, oldest first. It needs a `label`, under which the position is saved."""
+
+    max_runs: Count = 0
+    """End after this many runs; 0 is never."""
+
+    on_error: Literal["retry", "skip", "stop"] = "retry"
+    """After a failed run of an input, or a failed write of an output: try the same again, go on without it, or end
+    with status 1."""
+
+    timeout: Duration | None = None
+    """A run of an input that takes longer has failed. For processors and outputs, the time in which an interval
+    must be delivered after its tick, or else the pipeline ends with status 1."""
+
+    @property
+    def state_name(self) -> str:
+        return self.label or self.place
+
+    def new_run(self, start: int, end: int) -> Run:
+        return Run(self.state_name, Timestamp(start, self.zone), Timestamp(end, self.zone))
+
+    def moment_for(self, tick: int) -> int:
+        """When to act on `tick`."""
+        return tick + nanos(self.delay) + nanos(random.uniform(0, self.jitter or 0))

@@ -1,0 +1,41 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from streamproc.core.follower import Delivery
+from streamproc.core.output import attach_output
+from streamproc.core.sink import Sink
+from streamproc.engine.retrying import Reporter
+from streamproc.engine.scheduling.intervals import Intervals, ScheduledFlow
+from streamproc.outputs.drop_on import DropOn
+from streamproc.plugin import Context, FatalError, Output
+
+
+class ScheduledOutput(ScheduledFlow, Output, name="scheduled"):
+    """Write to another output, which is flushed, closed and opened afresh at each tick.
+
+    Messages carry the `schedule_*` metadata of the interval in which they arrive. When the schedule is over, the
+    pipeline stops.
+    """
+
+    output: Output
+    """The output of each interval."""
+
+    @asynccontextmanager
+    async def attach(self, context: Context) -> AsyncIterator[Sink]:
+        async with Intervals(self, context, self._open_child, overlaps=False).running() as sink:
+            yield sink
+
+    @asynccontextmanager
+    async def _open_child(self, context: Context) -> AsyncIterator[Sink]:
+        child = DropOn(output=self.output, error=True, place=self.place) if self.on_error == "skip" else self.output
+        async with attach_output(child, context) as sink:
+            if self.on_error == "stop":
+                async with _Stopper(sink, context).following() as front:
+                    yield front
+            else:
+                yield sink
+
+
+class _Stopper(Reporter):
+    async def follow_up(self, deliveries: list[Delivery]) -> None:
+        raise FatalError(f"a write failed, and on_error is stop: {deliveries[0].reason}")

@@ -1,0 +1,70 @@
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Annotated
+
+from streamproc.core.fields import walk
+from streamproc.core.processor import attach_processors
+from streamproc.core.sink import Flush, Relay, Shared, Sink
+from streamproc.engine.scheduling.intervals import Intervals, ScheduledFlow
+from streamproc.plugin import Chunk, Context, Problem, Processor, Within
+
+
+class ScheduledProcessor(ScheduledFlow, Processor, name="scheduled"):
+    """Pass messages through processors that are ended, flushed and opened afresh at each tick.
+
+    That makes `summarize`, `sort` and `enumerate` work per interval. Messages carry the `schedule_*` metadata of
+    the interval in which they arrive. When the schedule is over, the pipeline stops.
+    """
+
+    processors: Annotated[list[Processor], Within(1)]
+    """The processors of each interval."""
+
+    def problems(self) -> Iterable[Problem]:
+        yield from super().problems()
+        if self.on_error != "retry":
+            hint = "a message that a processor fails on is flagged and goes on"
+            yield Problem("on_error is for a scheduled input or output", "on_error", hint)
+
+    @asynccontextmanager
+    async def attach(self, context: Context, sink: Sink) -> AsyncIterator[Sink]:
+        sink = Shared(sink)
+
+        def open_children(context: Context) -> AbstractAsyncContextManager[Sink]:
+            return attach_processors(self.processors, context, _Outlet(sink, context, intervals))
+
+        intervals = Intervals(self, context, open_children, overlaps=True)
+        holds = any(isinstance(part, Processor) and part.holds_messages for part in walk(self.processors))
+        async with intervals.running() as front:
+            yield _Inlet(front, sink, holds)
+
+
+class _Inlet(Relay):
+    """Leads an input's flushes round the children, which only a tick or the end may flush."""
+
+    def __init__(self, intervals: Sink, onward: Sink, holds: bool) -> None:
+        super().__init__(intervals)
+        self._onward = onward
+        self._holds = holds
+
+    async def flush(self, flush: Flush) -> None:
+        if flush.final or self._holds:
+            await self.sink.flush(flush)
+        if not flush.final:
+            await self._onward.flush(Flush(can_wait=True) if self._holds else flush)
+
+
+class _Outlet(Relay):
+    """To what follows, the intervals are one unbroken stream."""
+
+    def __init__(self, sink: Sink, context: Context, intervals: Intervals) -> None:
+        super().__init__(sink)
+        self._run = context.run
+        self._intervals = intervals
+
+    async def send(self, chunk: Chunk) -> None:
+        if chunk.ack.run is self._run:
+            chunk.ack.run = None
+        await self.sink.send(chunk)
+
+    async def flush(self, flush: Flush) -> None:
+        await self.sink.flush(flush if self._intervals.is_final else Flush(can_wait=True))

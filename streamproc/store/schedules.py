@@ -1,0 +1,134 @@
+"""How far each schedule has come, and its recent runs."""
+
+import fcntl
+import hashlib
+import os
+from dataclasses import astuple, dataclass
+from typing import Literal
+
+from streamproc.core.errors import describe
+from streamproc.store.database import Database, StateError
+
+RUNS_KEPT = 1000
+"""For each schedule."""
+
+Status = Literal["running", "succeeded", "failed", "skipped", "interrupted"]
+
+
+@dataclass(frozen=True)
+class Position:
+    """Instants are nanoseconds since the epoch."""
+
+    anchor: int
+    """When the schedule first started."""
+    floor: int
+    """Ticks up to here need no run."""
+    last: int | None = None
+    """The end of the last window that is done."""
+
+
+@dataclass
+class RunRecord:
+    """One attempt at one window."""
+
+    schedule: str
+    id: str
+    kind: Literal["live", "backfill"]
+    window_start: int
+    window_end: int
+    attempt: int
+    started: int
+    finished: int | None = None
+    status: Status = "running"
+    messages: int = 0
+    error: str = ""
+
+
+class ScheduleState:
+    """The state of a schedule that saves none."""
+
+    def position(self) -> Position | None:
+        return None
+
+    def save(self, position: Position | None) -> None:
+        """None forgets the position."""
+
+    def record(self, run: RunRecord) -> None:
+        """Called when an attempt begins, and again when it ends."""
+
+    def try_lock(self) -> bool:
+        """Keep other processes from running this schedule, until as many calls of `unlock`."""
+        return True
+
+    def unlock(self) -> None:
+        pass
+
+
+class SavedScheduleState(ScheduleState):
+    """`key` names the position. A backfill has one of its own, and shares the lock and history of `name`."""
+
+    def __init__(self, database: Database, name: str, key: str) -> None:
+        self._database = database
+        self._name = name
+        self._key = key
+        self._numbers: dict[int, int | None] = {}
+        self._locks = 0
+        path = database.path.with_name(f"schedule-{hashlib.sha256(name.encode()).hexdigest()[:16]}.lock")
+        try:
+            self._lock_file = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise StateError(f"cannot keep state: {describe(error)}; check --data-dir") from None
+
+    def position(self) -> Position | None:
+        with self._database.transaction() as sql:
+            row = sql.execute("SELECT anchor, floor, last FROM schedules WHERE key = ?", [self._key]).fetchone()
+        return row and Position(*row)
+
+    def save(self, position: Position | None) -> None:
+        with self._database.transaction() as sql:
+            if position is None:
+                sql.execute("DELETE FROM schedules WHERE key = ?", [self._key])
+            else:
+                sql.execute("REPLACE INTO schedules VALUES (?, ?, ?, ?)", [self._key, *astuple(position)])
+
+    def record(self, run: RunRecord) -> None:
+        with self._database.transaction() as sql:
+            row = [self._numbers.pop(id(run), None), *astuple(run)]
+            number = sql.execute(f"REPLACE INTO runs VALUES ({', '.join('?' * len(row))})", row).lastrowid
+            if run.status == "running":
+                self._numbers[id(run)] = number
+                sql.execute(
+                    """DELETE FROM runs WHERE schedule = :name AND number <=
+                    (SELECT number FROM runs WHERE schedule = :name ORDER BY number DESC LIMIT 1 OFFSET :kept)""",
+                    {"name": self._name, "kept": RUNS_KEPT},
+                )
+
+    def try_lock(self) -> bool:
+        if not self._locks:
+            try:
+                # The kernel lets go of it when the process dies, however that happens.
+                fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+            with self._database.transaction() as sql:
+                sql.execute(
+                    "UPDATE runs SET status = 'interrupted' WHERE schedule = ? AND status = 'running'", [self._name]
+                )
+        self._locks += 1
+        return True
+
+    def unlock(self) -> None:
+        self._locks -= 1
+        if not self._locks:
+            fcntl.flock(self._lock_file, fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        os.close(self._lock_file)
+
+
+def recent_runs(database: Database, names: list[str], count: int) -> list[RunRecord]:
+    """The last `count` attempts of these schedules, oldest first."""
+    query = f"SELECT * FROM runs WHERE schedule IN ({', '.join('?' * len(names))}) ORDER BY number DESC LIMIT ?"
+    with database.transaction() as sql:
+        rows = sql.execute(query, [*names, count]).fetchall()
+    return [RunRecord(*row[1:]) for row in reversed(rows)]
