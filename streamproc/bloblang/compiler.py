@@ -58,6 +58,7 @@ class Compiled:
         self.warnings = _in_order(unit.warnings)
         self.calls = unit.calls
         self.uses_message = unit.uses_message
+        self.uses_this = unit.uses_this
         self._needs_this = unit.uses_this or (mode is Mode.MUTATE and self._frame.uses_root)
 
     def _write(self, statements: list[syntax.Statement], context: Context) -> tuple[list[ast.stmt], str]:

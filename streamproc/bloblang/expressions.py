@@ -119,7 +119,7 @@ def _fields(target: Operand, keys: Sequence[str], node: Node, context: Context) 
 def _named(name: str, keys: tuple[str, ...], node: Node, context: Context) -> Operand:
     if name == "root":
         if not context.frame.has_root:
-            return context.report("there is no root to read in an interpolation", node)
+            return context.report("there is no root to read in an interpolation or a query", node)
         context.frame.uses_root = context.frame.root_escaped = True
         return _fields(context.code.store("root", absent=True), keys, node, context)
     if parameter := dict(context.names).get(name):

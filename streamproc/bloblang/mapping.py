@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 from streamproc.bloblang.errors import MappingError, blame
 from streamproc.bloblang.values import DELETED, NOTHING, Outcome, mismatch, present
@@ -27,6 +27,8 @@ and returns its index and error; after the last body it returns None.
 
 
 class Mapping(Parsed):
+    has_root: ClassVar[bool] = True
+
     def __init__(self, source: str, program: "Program") -> None:
         self.source = source
         self._program = program
@@ -45,7 +47,7 @@ class Mapping(Parsed):
         from streamproc.bloblang.context import Mode
 
         if mode not in self._modes:
-            self._modes[mode] = Compiled(self._program, Mode[mode])
+            self._modes[mode] = Compiled(self._program, Mode[mode], self.has_root)
         return self._modes[mode]
 
     def bind(self, scope: Scope) -> "BoundMapping":

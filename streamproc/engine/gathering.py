@@ -1,20 +1,22 @@
 """Processors that see all of an interval, a run or a finite input before they give anything."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import ClassVar
+from weakref import WeakSet
 
 from streamproc.core.ack import Ack, Failures
 from streamproc.core.chunk import Chunk
 from streamproc.core.context import Context
 from streamproc.core.courier import courier
+from streamproc.core.errors import Withdrawn
 from streamproc.core.message import Message
 from streamproc.core.processor import Processor, rejecting_errors
 from streamproc.core.run import Run
-from streamproc.core.sink import Flush, Relay, Shared, Sink
+from streamproc.core.sink import Flush, Relay, Shared, Sink, send_any
 from streamproc.core.values import Meta
 
 _RESULTS_AT_ONCE = 1024
@@ -45,19 +47,28 @@ class GatheringProcessor(Processor):
         sink = Shared(sink)
         # The source messages are gone by the time a result fails, so results are replayed from here.
         async with courier(sink, context, "replay") as results:
-            yield _Gatherer(self, context, results, rejecting_errors(sink) if context.rejects_errors else sink)
+            gatherer = _Gatherer(self, context, results, rejecting_errors(sink) if context.rejects_errors else sink)
+            yield gatherer
+            await gatherer.flush(Flush(final=True))
 
 
 @dataclass
 class _Held:
     gathering: Gathering
-    releases: list[Callable[[], None]] = field(default_factory=list)
+    is_due: bool = False
+    """Whether it gives results. Messages that were only left out are no reason to."""
+    parked: list[tuple[Ack, range, Callable[[], None]]] = field(default_factory=list)
 
-    def settled(self, failures: Failures) -> None:
-        # Results come back failed only when the pipeline is being torn down, and then nothing is acknowledged.
-        if not failures:
-            for release in self.releases:
-                release()
+    def park(self, chunk: Chunk) -> None:
+        # A span takes no room per message, and withdrawing a message too many only has it read again.
+        self.parked.append((chunk.ack, range(min(chunk.origins), max(chunk.origins) + 1), chunk.ack.park()))
+        self.is_due = True
+
+    def release(self, withdrawn: bool) -> None:
+        for ack, positions, unpark in self.parked:
+            if withdrawn:
+                ack.fail(positions, Withdrawn())
+            unpark()
 
 
 class _Gatherer(Relay):
@@ -67,32 +78,37 @@ class _Gatherer(Relay):
         self._context = context
         self._flagged = flagged
         self._held: dict[Run | None, _Held] = {}
-        self._last_ended: Flush | None = None
+        self._ended_runs: WeakSet[Run] = WeakSet()
+        self._any_ended = False
 
     async def send(self, chunk: Chunk) -> None:
         # Behind a scheduled input each run is gathered apart; inside a schedule, all belongs to its own run.
-        held = self._held_for(None if self._context.run else chunk.ack.run)
+        held = self._held_for(self._context.run or chunk.ack.run)
         errors = held.gathering.add(chunk)
-        left_out = chunk.part(sorted(errors)) if errors else None
-        held.releases.append(chunk.ack.park())
-        if left_out:
-            flagged = map(self._context.flag, left_out.messages, [errors[index] for index in sorted(errors)])
-            await self._flagged.send(left_out.with_messages(list(flagged)))
+        indexes = sorted(errors)
+        left_out = chunk.part(indexes)
+        if len(errors) < len(chunk):
+            held.park(chunk)
+        else:
+            chunk.done()
+        flagged = map(self._context.flag, left_out.messages, map(errors.__getitem__, indexes))
+        await send_any(self._flagged, left_out.with_messages(list(flagged)))
 
     async def flush(self, flush: Flush) -> None:
-        run = None if self._context.run else flush.run
-        if run and run.failed:
-            self._held.pop(run, None)
-        elif flush.final or run:
-            is_new = self._last_ended is None or (run is not None and run is not self._last_ended.run)
-            if is_new and (run or not self._held):
-                self._held_for(run)
-            self._last_ended = flush
-            await self._emit(list(self._held) if flush.final else [run])
-        elif flush.can_wait:
+        own = self._context.run
+        run = flush.run if own in (None, flush.run) else None
+        if run:
+            # An interval gives its results even if it is empty, but once, however often the flush comes.
+            self._held_for(run).is_due |= run not in self._ended_runs
+            self._ended_runs.add(run)
+            await self._end(run)
+        if flush.final and not self._any_ended and not any(held.is_due for held in self._held.values()):
+            self._held_for(own).is_due = True
+        if flush.final or not (run or flush.can_wait):
+            for each in list(self._held):
+                await self._end(each)
+        elif not run:
             flush.deferred = True
-        else:
-            await self._emit(list(self._held))
         await self.sink.flush(flush)
 
     def _held_for(self, run: Run | None) -> _Held:
@@ -100,15 +116,20 @@ class _Gatherer(Relay):
             self._held[run] = _Held(self._processor.begin(self._context))
         return self._held[run]
 
-    async def _emit(self, runs: Sequence[Run | None]) -> None:
-        for key in runs:
-            if held := self._held.pop(key, None):
-                run = key or self._context.run
-                whole = Ack(held.settled)
-                results = iter(held.gathering.results(run.meta if run else self._context.meta))
-                while messages := list(islice(results, _RESULTS_AT_ONCE)):
-                    await self.sink.send(Chunk(messages, _part_of(whole, run)))
-                whole.release()
+    async def _end(self, run: Run | None) -> None:
+        held = self._held.pop(run)
+        if not held.is_due:
+            return
+        self._any_ended = True
+        if run and run.failed:
+            held.release(withdrawn=True)
+            return
+        # Results are replayed until delivered, so one that comes back was withdrawn, as by `read_until`.
+        whole = Ack(lambda failures: held.release(withdrawn=bool(failures)))
+        results = iter(held.gathering.results({**self._context.meta, **(run.meta if run else {})}))
+        while messages := list(islice(results, _RESULTS_AT_ONCE)):
+            await self.sink.send(Chunk(messages, _part_of(whole, run)))
+        whole.release()
 
 
 def _part_of(whole: Ack, run: Run | None) -> Ack:

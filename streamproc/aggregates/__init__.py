@@ -1,0 +1,1 @@
+"""What `summarize` and `sort` compute with."""

@@ -1,0 +1,103 @@
+"""Single expressions as config fields, and many of them computed in one pass over a chunk."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from msgspec.structs import asdict, replace
+
+from streamproc.bloblang import syntax
+from streamproc.bloblang.code import Operand
+from streamproc.bloblang.context import Context
+from streamproc.bloblang.errors import MappingError
+from streamproc.bloblang.expressions import expression, translate
+from streamproc.bloblang.mapping import BoundMapping, Mapping
+from streamproc.bloblang.parser import parse_mapping
+from streamproc.bloblang.program import Program, Source
+from streamproc.bloblang.syntax import Node
+from streamproc.core.ack import Failures
+from streamproc.core.chunk import Chunk
+from streamproc.core.errors import Remark, TextError
+from streamproc.core.values import Value
+
+
+def parse_expression(text: str) -> Node:
+    match parse_mapping(text):
+        case [syntax.Assign(keys=(), value=node)]:
+            return node
+    raise TextError(Remark("expected one expression, found statements", 0, len(text), "for example: this.country"))
+
+
+def with_children(node: Node, change: Callable[[Node], Node]) -> Node:
+    """A copy of `node` in which `change` has replaced each node directly below it."""
+
+    def visit(part: Any) -> Any:
+        if isinstance(part, list | tuple):
+            return type(part)(map(visit, part))
+        if isinstance(part, dict):
+            return {name: visit(item) for name, item in part.items()}
+        return change(part) if isinstance(part, Node) else part
+
+    return replace(node, **{name: visit(part) for name, part in asdict(node).items()})
+
+
+class Query(Mapping):
+    """The expression `node`, a part or all of `source`, which may read the variables that `before` sets."""
+
+    has_root: ClassVar[bool] = False
+
+    def __init__(self, source: str, node: Node, before: Sequence[syntax.Let] = ()) -> None:
+        self.node = node
+        self.text = source[node.start : node.end]
+        super().__init__(source, Program(Source(source), [*before, syntax.Assign(node.start, node.end, (), node)]))
+
+    @classmethod
+    def parse(cls, text: str, folder: Path | None = None) -> Self:
+        return cls(text, parse_expression(text))
+
+
+class _Row(Node, frozen=True):
+    """An array that keeps its length: `deleted()` and nothing become null."""
+
+    items: list[Node]
+
+
+@translate.register
+def _row(node: _Row, context: Context) -> Operand:
+    items = [expression(item, context) for item in node.items]
+    parts = (f"present({item.code})" if item.absent else item.code for item in items)
+    return context.code.store(f"[{', '.join(parts)}]", list)
+
+
+def row_of(queries: Sequence[Query]) -> Query:
+    """One query that gives the results of them all, so that a message is parsed and walked once."""
+    source = ""
+
+    def moved(node: Node) -> Node:
+        return replace(with_children(node, moved), start=node.start + len(source), end=node.end + len(source))
+
+    items = []
+    for query in queries:
+        items.append(moved(query.node))
+        source += query.source
+    return Query(source, _Row(0, len(source), items))
+
+
+def read_rows(row: BoundMapping, chunk: Chunk) -> tuple[list[list[Value]], list[int], Failures]:
+    """The rows of the messages that a `row_of` did not fail on, the index of each, and the failures."""
+    rows: list[list[Value]] = []
+    indexes: list[int] = []
+    errors: Failures = {}
+    if chunk.bodies is not None and row.map_bodies:
+        index = -1
+        while failure := row.map_bodies(chunk.bodies, index + 1, rows, indexes):
+            index, error = failure
+            errors[index] = error
+    else:
+        for index, arguments in enumerate(chunk.in_batches()):
+            try:
+                rows.append(row.query(*arguments))
+                indexes.append(index)
+            except MappingError as error:
+                errors[index] = error
+    return rows, indexes, errors
