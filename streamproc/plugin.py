@@ -2,6 +2,7 @@
 
 from streamproc.bloblang import Interpolation, Mapping, MappingError
 from streamproc.core.ack import Ack, Failures
+from streamproc.core.buffer import Buffer
 from streamproc.core.chunk import Chunk
 from streamproc.core.context import Context
 from streamproc.core.errors import FatalError, Rejected, Undeliverable
@@ -21,6 +22,7 @@ __all__ = [
     "Batching",
     "BatchingInput",
     "BatchingOutput",
+    "Buffer",
     "ByteStream",
     "Chunk",
     "Chunks",

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import field
 from typing import Annotated, Any, ClassVar, Literal
 
+from streamproc.core.buffer import Buffer
 from streamproc.core.component import Component
 from streamproc.core.fields import Duration, Parsed, Problem, Settings, Within, walk
 from streamproc.core.input import Input
@@ -61,7 +62,6 @@ class Config(Settings):
 
     lacks: ClassVar[dict[str, Any]] = {
         "http": {"enabled": False},
-        "buffer": {"none": {}},
         "metrics": {"none": {}, "mapping": ""},
         "tracer": {"none": {}},
         "shutdown_delay": "0s",
@@ -74,6 +74,9 @@ class Config(Settings):
 
     input: Input | None = None
     """Where messages come from; by default, `stdin`."""
+
+    buffer: Buffer | None = None
+    """Where they wait once the input has been told that they are safe; by default, `none`."""
 
     pipeline: Pipeline = field(default_factory=Pipeline)
     """What is done to them."""
@@ -105,6 +108,16 @@ class Config(Settings):
                 "wrap the output in reject_errored instead",
                 warning=True,
             )
+        for topic in sorted(_inproc_topics(self.input) & _inproc_topics(self.output)):
+            yield Problem(
+                f'this config both reads and writes the inproc "{topic}", so each message would wait for itself',
+                "output",
+                "publish in one pipeline and subscribe in another, or use a broker output to write to several places",
+            )
+
+
+def _inproc_topics(end: Input | Output | None) -> set[str]:
+    return {vars(part)["topic"] for part in walk(end) if isinstance(part, Component) and part.name == "inproc"}
 
 
 def _handles_errors(part: object) -> bool:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TextIO, TypeVar, cast
 
 from streamproc.config.model import Config
+from streamproc.core.buffer import Buffer
 from streamproc.core.clock import Clock
 from streamproc.core.context import DEFAULT_DATA_DIR, Context, Tally
 from streamproc.core.durations import format_duration
@@ -16,7 +17,7 @@ from streamproc.core.registry import builtin
 from streamproc.engine.logs import open_log
 from streamproc.engine.resources import open_resources
 
-End = TypeVar("End", Input, Output)
+End = TypeVar("End", Input, Buffer, Output)
 
 
 class Pipeline:
@@ -69,10 +70,12 @@ class Pipeline:
 
     async def _flow(self) -> None:
         config, context = self.config, self.context
+        buffer = config.buffer or _default(Buffer, "none")
         async with (
             open_resources(config, context),
             attach_output(config.output or _default(Output, "stdout"), context) as output,
-            attach_processors(config.pipeline.processors, context, output) as front,
+            attach_processors(config.pipeline.processors, context, output) as processors,
+            buffer.attach(context.within(buffer), processors) as front,
         ):
             await run_input(config.input or _default(Input, "stdin"), context, front)
 

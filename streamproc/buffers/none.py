@@ -1,0 +1,11 @@
+from contextlib import AbstractAsyncContextManager, nullcontext
+
+from streamproc.core.sink import Sink
+from streamproc.plugin import Buffer, Context
+
+
+class NoBuffer(Buffer, name="none"):
+    """Store nothing: a message is acknowledged once the output has it. This is the default."""
+
+    def attach(self, context: Context, sink: Sink) -> AbstractAsyncContextManager[Sink]:
+        return nullcontext(sink)
