@@ -1,0 +1,108 @@
+from collections import deque
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import field
+from itertools import count
+
+from streamproc.core.sink import Sink
+from streamproc.engine.buffering import Shelf, Stored, buffering
+from streamproc.plugin import Batching, Buffer, Chunk, Context, Message, Positive, Problem
+
+
+class BatchPolicy(Batching):
+    enabled: bool = False
+    """Whether to form batches."""
+
+    def problems(self) -> Iterable[Problem]:
+        if self.enabled and not self.is_on:
+            yield Problem("nothing ends a batch here", "enabled", "set count, byte_size, period or check")
+        elif not self.enabled and (self.is_on or self.processors):
+            yield Problem("this batch policy is off", hint="add enabled: true", warning=True)
+
+
+class Memory(Buffer, name="memory"):
+    """Keep messages in memory, and acknowledge them to the input at once.
+
+    A stop delivers all that is kept. A crash, or a failure that ends the run, loses it.
+    """
+
+    limit: Positive = 500 * 1024 * 1024
+    """How many bytes of payload to keep before the input has to wait. The memory in use is higher."""
+
+    spillover: bool = False
+    """Discard what does not fit, instead of making the input wait."""
+
+    batch_policy: BatchPolicy = field(default_factory=BatchPolicy)
+    """Gather messages into batches as they leave."""
+
+    @asynccontextmanager
+    async def attach(self, context: Context, sink: Sink) -> AsyncIterator[Sink]:
+        policy = self.batch_policy if self.batch_policy.enabled else Batching()
+        async with policy.before(sink, context) as batcher, buffering(_Queue(self, context), context, batcher) as front:
+            yield front
+
+
+class _Queue(Shelf):
+    def __init__(self, settings: Memory, context: Context) -> None:
+        super().__init__()
+        self._settings = settings
+        self._context = context
+        self._waiting: deque[tuple[Chunk, int]] = deque()
+        self._taken: dict[int, int] = {}
+        self._keys = count()
+        self._used = 0
+
+    def put(self, chunk: Chunk) -> int | None:
+        size = sum(_weights(chunk))
+        if self._used + size > self._settings.limit:
+            if self._settings.spillover:
+                chunk = self._what_fits(chunk)
+                size = sum(_weights(chunk))
+            elif self._used:
+                return None
+        if not chunk:
+            return 0
+        self._used += size
+        self._waiting.append((_detached(chunk), size))
+        return 1
+
+    def take(self) -> Chunk:
+        chunk, size = self._waiting.popleft()
+        key = next(self._keys)
+        self._taken[key] = size
+        return chunk.under(Stored(lambda failures: self._free(key), lambda: self._free(key)))
+
+    def stop_counting_taken(self) -> None:
+        for key in list(self._taken):
+            self._free(key)
+
+    def _free(self, key: int) -> None:
+        self._used -= self._taken.pop(key, 0)
+        self.room_made.set()
+
+    def _what_fits(self, chunk: Chunk) -> Chunk:
+        room, weights = self._settings.limit - self._used, _weights(chunk)
+        kept: list[int] = []
+        for span in chunk.spans():
+            if (size := sum(weights[span.start : span.stop])) <= room:
+                room -= size
+                kept += span
+        self._context.tally.discarded += len(chunk) - len(kept)
+        self._context.log.warn_once("the buffer is full, and discards messages as spillover is true")
+        return chunk.with_only(kept)
+
+
+def _weights(chunk: Chunk) -> list[int]:
+    # Empty messages must not pile up without bound.
+    return [len(payload) or 1 for payload in chunk.payloads()]
+
+
+def _detached(chunk: Chunk) -> Chunk:
+    """A copy with no tie to the input, whose senders are answered before any `sync_response` could reach them."""
+    if chunk.bodies is not None:
+        return Chunk.of_bodies(chunk.bodies, list(chunk.metas()))
+    messages = [
+        each if each.replies is None else Message(None if each.is_null else each.data, each.meta, each.error)
+        for each in chunk.messages
+    ]
+    return Chunk(messages, sizes=chunk.sizes)

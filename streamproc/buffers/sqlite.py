@@ -1,0 +1,89 @@
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import field
+from functools import partial
+from pathlib import Path
+
+from streamproc.core.processor import attach_processors
+from streamproc.core.sink import Sink
+from streamproc.core.tasks import in_background
+from streamproc.engine.buffering import Shelf, Stored, buffering
+from streamproc.plugin import Buffer, Chunk, Context, Failures, Problem, Processor
+from streamproc.store.backlog import Backlog, DiskFull, open_backlog
+
+
+class Sqlite(Buffer, name="sqlite"):
+    """Keep messages in an SQLite file, and acknowledge them to the input once they are on disk.
+
+    A message is deleted once it is delivered. What a stop or a crash leaves is delivered first by the next run.
+    """
+
+    path: str
+    """The file, which is made if need be. One pipeline can use it at a time."""
+
+    pre_processors: list[Processor] = field(default_factory=list)
+    """Processors for messages before they are stored, for instance to compress them."""
+
+    post_processors: list[Processor] = field(default_factory=list)
+    """Processors for messages as they leave."""
+
+    def problems(self) -> Iterable[Problem]:
+        if self.path in ("", ":memory:"):
+            yield Problem("expected the path of a file", "path", "to keep nothing on disk, use the memory buffer")
+
+    @asynccontextmanager
+    async def attach(self, context: Context, sink: Sink) -> AsyncIterator[Sink]:
+        with open_backlog(Path(self.path)) as backlog:
+            shelf = _Disk(backlog, context)
+            try:
+                async with (
+                    in_background(shelf.keep_tidy()),
+                    attach_processors(self.post_processors, context, sink) as onward,
+                    buffering(shelf, context, onward, backlog.count()) as store,
+                    attach_processors(self.pre_processors, context, store) as front,
+                ):
+                    yield front
+            finally:
+                shelf.tidy()
+            if backlog.count():
+                context.log.info(f"messages remain in {self.path}, and the next run will deliver them")
+
+
+class _Disk(Shelf):
+    is_durable = True
+
+    def __init__(self, backlog: Backlog, context: Context) -> None:
+        super().__init__()
+        self._backlog = backlog
+        self._context = context
+        self._last_taken = 0
+        self._undelivered: dict[int, list[int]] = {}
+        self._any_settled = asyncio.Event()
+
+    def put(self, chunk: Chunk) -> int | None:
+        try:
+            self._backlog.append(chunk)
+        except DiskFull as error:
+            self._context.log.warn_once(f"the input has to wait: {error}")
+            return None
+        return 1
+
+    def take(self) -> Chunk:
+        self._last_taken, chunk = self._backlog.after(self._last_taken)
+        return chunk.under(Stored(partial(self._settle, self._last_taken)))
+
+    async def keep_tidy(self) -> None:
+        while await self._any_settled.wait():
+            self._any_settled.clear()
+            self.tidy()
+
+    def tidy(self) -> None:
+        settled, self._undelivered = self._undelivered, {}
+        if settled:
+            self._backlog.keep_only(settled)
+            self.room_made.set()
+
+    def _settle(self, key: int, failures: Failures) -> None:
+        self._undelivered[key] = sorted(failures)
+        self._any_settled.set()

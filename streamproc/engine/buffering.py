@@ -1,0 +1,185 @@
+"""What all buffers do: acknowledge what is stored, and send it on in order from a task of their own."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from weakref import WeakKeyDictionary
+
+from streamproc.core.ack import Ack, Failures
+from streamproc.core.chunk import Chunk
+from streamproc.core.context import Context
+from streamproc.core.courier import courier
+from streamproc.core.errors import Undeliverable, Withdrawn
+from streamproc.core.pace import Pace
+from streamproc.core.run import Run
+from streamproc.core.sink import Flush, Sink
+from streamproc.core.tasks import task_group
+
+_SECONDS_BETWEEN_TRIES = 1.0
+
+
+class Shelf(ABC):
+    """Where a buffer keeps its chunks."""
+
+    is_durable = False
+    """Whether they outlive the process, so that a stop need not deliver them."""
+
+    def __init__(self) -> None:
+        self.room_made = asyncio.Event()
+
+    @abstractmethod
+    def put(self, chunk: Chunk) -> int | None:
+        """Store the messages and return how many chunks that made, or None if there is no room for now."""
+
+    @abstractmethod
+    def take(self) -> Chunk:
+        """The oldest chunk that has not been taken, with an `Ack` that removes it."""
+
+    def stop_counting_taken(self) -> None:
+        """What has been taken is held for an interval, which must be able to go on filling."""
+        return
+
+
+@asynccontextmanager
+async def buffering(shelf: Shelf, context: Context, sink: Sink, left_over: int = 0) -> AsyncIterator[Sink]:
+    """A sink that stores on `shelf`, which has `left_over` chunks already. Leaving the block drains it."""
+    async with courier(sink, context, "replay") as onward, task_group() as tasks:
+        buffer = _Buffering(shelf, context, onward, left_over)
+        tasks.create_task(buffer.send_on())
+        yield buffer
+        buffer.end()
+
+
+@dataclass
+class _Stretch:
+    """Chunks in a row that came from the same run."""
+
+    run: Run | None
+    chunks: int
+
+
+class _Buffering(Sink):
+    def __init__(self, shelf: Shelf, context: Context, onward: Sink, left_over: int) -> None:
+        self._shelf = shelf
+        self._context = context
+        self._onward = onward
+        self._pace = Pace(context)
+        self._line: deque[_Stretch | Flush] = deque([_Stretch(None, left_over)] if left_over else [])
+        self._twins: WeakKeyDictionary[Run, Run] = WeakKeyDictionary()
+        self._changed = asyncio.Event()
+        self._is_full = False
+        self._has_ended = False
+
+    async def send(self, chunk: Chunk) -> None:
+        try:
+            stored = await self._store(chunk)
+        except Undeliverable as error:
+            chunk.fail(error)
+        else:
+            last = self._line[-1] if self._line else None
+            if isinstance(last, _Stretch) and last.run is chunk.ack.run:
+                last.chunks += stored
+            elif stored:
+                self._line.append(_Stretch(chunk.ack.run, stored))
+            self._changed.set()
+        chunk.done()
+
+    async def flush(self, flush: Flush) -> None:
+        # Any other flush only asks for acknowledgements, and the input has them all.
+        if flush.final or flush.run:
+            self._line.append(flush)
+            self._changed.set()
+
+    def end(self) -> None:
+        self._has_ended = True
+        self._changed.set()
+
+    async def send_on(self) -> None:
+        while True:
+            self._changed.clear()
+            if self._line and not self._leaves_the_rest:
+                await self._send_next()
+                await asyncio.sleep(0)
+            elif self._has_ended:
+                return
+            elif self._is_full:
+                await self._ask_for_room()
+            else:
+                await self._changed.wait()
+
+    @property
+    def _leaves_the_rest(self) -> bool:
+        return self._shelf.is_durable and self._context.stop.requested and not self._is_full
+
+    async def _store(self, chunk: Chunk) -> int:
+        while (stored := self._shelf.put(chunk)) is None:
+            self._is_full = True
+            self._changed.set()
+            self._shelf.room_made.clear()
+            with suppress(TimeoutError):
+                async with self._context.clock.timeout(_SECONDS_BETWEEN_TRIES):
+                    await self._shelf.room_made.wait()
+            self._is_full = False
+        return stored
+
+    async def _ask_for_room(self) -> None:
+        """All that fills the buffer has been sent on, and whatever holds it may be waiting for more."""
+        flush = Flush(can_wait=True)
+        await self._onward.flush(flush)
+        if flush.deferred:
+            self._shelf.stop_counting_taken()
+        await self._changed.wait()
+
+    def _twin_of(self, run: Run | None) -> Run | None:
+        """The run as it is seen behind the buffer, where its failure does not always withdraw its messages."""
+        return run and self._twins.setdefault(run, replace(run, failed=False))
+
+    async def _send_next(self) -> None:
+        first = self._line[0]
+        if isinstance(first, Flush):
+            self._line.popleft()
+            twin = self._twin_of(first.run)
+            if twin and first.run:
+                # A source with a position has moved past what was stored, and a retry will not bring that again.
+                twin.failed = first.run.failed and not first.run.has_position
+            await self._onward.flush(replace(first, run=twin))
+            return
+        first.chunks -= 1
+        if not first.chunks:
+            self._line.popleft()
+        chunk = self._shelf.take()
+        chunk.ack.run = self._twin_of(first.run)
+        ends = range(1, len(chunk) + 1) if chunk.sizes is None else list(accumulate(chunk.sizes))
+        sent = 0
+        try:
+            while sent < len(chunk) and not self._leaves_the_rest:
+                span = range(sent, ends[bisect_left(ends, min(sent + self._pace.size, len(chunk)))])
+                sent = span.stop
+                with self._pace.timing(len(span)):
+                    await self._onward.send(chunk.part(span))
+        finally:
+            chunk.fail(Withdrawn(), range(sent, len(chunk)))
+            chunk.done()
+
+
+class Stored(Ack):
+    """The acknowledgement of a chunk from a shelf. `on_let_go` is told when only its fate is still awaited."""
+
+    __slots__ = ("_on_let_go",)
+
+    def __init__(self, on_settled: Callable[[Failures], object], on_let_go: Callable[[], object] | None = None) -> None:
+        super().__init__(on_settled)
+        self._on_let_go = on_let_go
+
+    def settled(self, failures: Failures) -> None:
+        # What a failed run withdraws is not kept: its retry reads that again.
+        super().settled({} if self.run and self.run.failed else failures)
+
+    def let_go(self) -> None:
+        if self._on_let_go:
+            self._on_let_go()

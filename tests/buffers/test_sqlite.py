@@ -1,0 +1,101 @@
+import sqlite3
+from contextlib import closing
+from datetime import timedelta, timezone
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from streamproc.core.chunk import Chunk
+from streamproc.core.message import Failure, Message
+from streamproc.core.values import Timestamp
+from streamproc.store.backlog import Backlog, open_backlog
+from tests.support.running import free_port, run, started, streamproc, wait_until, write_config
+
+BUFFER = "buffer: {sqlite: {path: data/b.db}}\n"
+NOTHING_NEW = "input: {numbers: {count: 0}}\n" + BUFFER
+
+
+def test_processors_run_on_each_side_and_batches_are_kept():
+    result = run("""
+        input: {numbers: {count: 4, batch_size: 2}}
+        buffer:
+          sqlite: {path: data/b.db, pre_processors: [{mapping: root = this * 10}], post_processors: [{mapping: root = this + 1}]}
+    """)
+    assert result.batches == [[11, 21], [31, 41]]
+    assert run(NOTHING_NEW).values == []
+
+
+def test_a_stop_leaves_the_rest_for_the_next_run_without_repeats():
+    first = run("input: {numbers: {chunk_size: 10}}\n" + BUFFER + "output: {collect: {delay: 1s}}", stop_after=2.5)
+    assert (len(first.record.acked), first.values) == (10, [1, 2, 3])
+    assert run(NOTHING_NEW).values == [4, 5, 6, 7, 8, 9, 10]
+
+
+def test_what_a_dead_output_never_took_stays_on_disk():
+    run("input: {numbers: {count: 3}}\n" + BUFFER + "output: {collect: {fail_if: this > 1}}", stop_after=1, fails=True)
+    assert run(NOTHING_NEW).values == [2, 3]
+
+
+def test_null_payloads_errors_and_the_types_of_metadata_survive():
+    times = [Timestamp(1, ZoneInfo("Europe/Paris")), Timestamp(10**19, timezone(timedelta(hours=-3)))]
+    meta = {
+        "n": 1,
+        "f": 1.0,
+        "b": b"\xff",
+        "s": "é\udcff",
+        "\udcfe": None,
+        "big": -(10**30),
+        "in": [{"t": times}, True],
+    }
+    with open_backlog(Path("data/b.db")) as backlog:
+        backlog.append(Chunk([Message(None, meta), Message(b"", {"n": 2}, Failure("bad"))]))
+    null, empty = run(NOTHING_NEW).messages
+    assert (null.is_null, repr(null.meta), null.error) == (True, repr(meta), None)
+    assert (empty.is_null, empty.meta, empty.error) == (False, {"n": 2}, Failure("bad"))
+
+
+def test_a_full_disk_makes_the_input_wait(monkeypatch):
+    def small(self, sql, path, init=Backlog.__init__):
+        sql.execute("PRAGMA max_page_count = 12")
+        init(self, sql, path)
+
+    monkeypatch.setattr(Backlog, "__init__", small)
+    result = run(f"""
+        input: {{numbers: {{count: 20, chunk_size: 1}}, processors: [{{mapping: 'root = [this, "{"x" * 8000}"]'}}]}}
+        {BUFFER}
+        output: {{collect: {{delay: 1s}}}}
+    """)
+    assert [number for number, _ in result.values] == list(range(1, 21))
+    assert "is full" in result.log
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ("PRAGMA user_version = 2", "has format version 2"),
+        ("PRAGMA application_id = 0", "is not a streamproc buffer"),
+        ("INSERT INTO chunks VALUES (7, x'c1')", "row 7 of the buffer data/b.db is damaged"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_refused(change, reason):
+    run(NOTHING_NEW)
+    with closing(sqlite3.connect("data/b.db", isolation_level=None)) as sql:
+        sql.execute(change)
+    assert reason in run(NOTHING_NEW, fails=True).error
+
+
+def test_what_was_answered_survives_sigkill_and_a_second_process_is_refused():
+    address, log = f"127.0.0.1:{free_port()}", Path("log")
+    held = "pipeline: {processors: [{sleep: {duration: 1h}}]}"
+    serving = write_config(f"input: {{http_server: {{address: '{address}', path: /}}}}\n{BUFFER}{held}")
+    draining = write_config(BUFFER, "drain.yaml")
+    with log.open("w") as errors, started("-c", serving, stderr=errors):
+        wait_until(lambda: "receiving at" in log.read_text())
+        for number in range(20):
+            with build_opener(ProxyHandler({})).open(f"http://{address}/", b"%d" % number) as response:
+                assert response.status == 200
+        second = streamproc("-c", draining)
+        assert (second.returncode, "in use by another pipeline" in second.stderr) == (1, True)
+    assert streamproc("-c", draining).stdout.split() == [str(number) for number in range(20)]
