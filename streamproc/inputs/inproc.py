@@ -1,0 +1,70 @@
+from collections.abc import Iterable
+from typing import ClassVar
+
+from streamproc.clients.topics import name_problems, topic_named
+from streamproc.core.courier import Courier
+from streamproc.core.errors import Withdrawn
+from streamproc.core.follower import Delivery
+from streamproc.core.patience import Patience
+from streamproc.core.sink import Flush, Sink
+from streamproc.plugin import Chunk, Context, Input, Problem
+
+
+class Inproc(Input, name="inproc"):
+    """Subscribe to what the other pipelines of this process write to the `inproc` output of this name.
+
+    Every subscriber gets every message that is published while it is open.
+    """
+
+    inline: ClassVar[str] = "topic"
+
+    topic: str
+
+    @property
+    def ends(self) -> bool:
+        return False
+
+    def problems(self) -> Iterable[Problem]:
+        return name_problems(self.topic)
+
+    async def run(self, context: Context, sink: Sink) -> None:
+        topic, subscriber = topic_named(self.topic), _Subscriber(sink, context, "report")
+        async with subscriber.following():
+            with topic.subscribing() as subscription, context.stop.notifying(subscription.wake):
+                while not context.stop.requested or (topic.is_draining and not subscriber.is_turned_away):
+                    offer = await subscription.offers.get()
+                    try:
+                        with context.activity.busy():
+                            if isinstance(offer, Flush):
+                                await subscriber.flush(offer)
+                            elif offer:
+                                await subscriber.send(offer)
+                    finally:
+                        subscription.offers.task_done()
+
+
+class _Subscriber(Courier):
+    """Replays a rejected message here if its publisher would, so that other subscribers do not get it twice."""
+
+    is_turned_away = False
+
+    def patience(self, senders: Patience) -> Patience:
+        return senders
+
+    def begin(self, chunk: Chunk) -> Delivery:
+        delivery = super().begin(chunk)
+        delivery.run = self.context.run
+        return delivery
+
+    async def send(self, chunk: Chunk) -> None:
+        self.context.tally.read += len(chunk)
+        if run := self.context.run:
+            run.has_position = True
+            chunk = chunk.with_meta(self.context.meta)
+        await super().send(chunk)
+
+    def on_settled(self, delivery: Delivery) -> None:
+        withdrawn = sum(isinstance(error, Withdrawn) for error in delivery.failures.values())
+        self.context.tally.read -= withdrawn
+        self.is_turned_away |= withdrawn > 0
+        super().on_settled(delivery)

@@ -1,0 +1,44 @@
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from typing import ClassVar
+
+from streamproc.clients.topics import Untaken, name_problems, topic_named
+from streamproc.core.follower import Delivery, Follower
+from streamproc.core.patience import Patience
+from streamproc.core.sink import Sink
+from streamproc.plugin import Context, Output, Problem
+
+
+class Inproc(Output, name="inproc"):
+    """Publish to every `inproc` input of this name in the other pipelines of this process.
+
+    A message is delivered once each of them has delivered it. With no subscriber, the output waits for one.
+    """
+
+    inline: ClassVar[str] = "topic"
+
+    topic: str
+
+    def problems(self) -> Iterable[Problem]:
+        return name_problems(self.topic)
+
+    @asynccontextmanager
+    async def attach(self, context: Context) -> AsyncIterator[Sink]:
+        with topic_named(self.topic).publishing(self.topic, context) as sink:
+            async with _Republisher(sink, context).following() as front:
+                yield front
+
+
+class _Republisher(Follower):
+    """Keeps for the next subscriber what the last one left behind."""
+
+    def patience(self, senders: Patience) -> Patience:
+        return senders
+
+    async def follow_up(self, deliveries: list[Delivery]) -> None:
+        for delivery in deliveries:
+            delivery.report(index for index, error in delivery.failures.items() if not isinstance(error, Untaken))
+            if delivery.failures:
+                await self.sink.send(delivery.again())
+            else:
+                delivery.finish()
