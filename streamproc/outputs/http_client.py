@@ -1,11 +1,31 @@
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from dataclasses import field
+from dataclasses import field, replace
+from typing import TYPE_CHECKING
 
-from streamproc.clients.http.exchange import Part, RequestFailed, RequestMaker
+from streamproc.clients.http.exchange import Part, Request, RequestFailed, RequestMaker
+from streamproc.clients.http.formats import FORMATS, Format, FormatName
+from streamproc.clients.http.headers import find
 from streamproc.clients.http.replies import leave_as_replies
 from streamproc.clients.http.settings import ClientSettings
-from streamproc.plugin import Batch, BatchingOutput, Context, Positive, Problem, Undeliverable, Writer
+from streamproc.clients.http.spool import Spool
+from streamproc.clients.http.streaming import OneRequest
+from streamproc.core.sink import Flush, Sink
+from streamproc.core.tasks import task_group
+from streamproc.plugin import (
+    Batch,
+    BatchingOutput,
+    Chunk,
+    Context,
+    PartlyFailed,
+    Positive,
+    Problem,
+    Undeliverable,
+    Writer,
+)
+
+if TYPE_CHECKING:
+    from streamproc.clients.http.client import Client
 
 
 class HttpClient(BatchingOutput, ClientSettings, name="http_client"):
@@ -15,6 +35,14 @@ class HttpClient(BatchingOutput, ClientSettings, name="http_client"):
     it still refuses with another 4xx after `retries` can never be delivered: it goes to a fallback or back to its
     sender, or else ends the run.
     """
+
+    format: FormatName | None = None
+    """Send each batch as one request, with a line of JSON for each message or as one JSON array. A message that is
+    not JSON cannot be delivered."""
+
+    one_request: bool = False
+    """Stream all messages in a single request, in `format` or else as `ndjson`. It begins with the first message and
+    lasts until the input ends, or under `scheduled` for one interval. Its response acknowledges them all."""
 
     batch_as_multipart: bool = False
     """Send a batch as one multipart request."""
@@ -28,31 +56,92 @@ class HttpClient(BatchingOutput, ClientSettings, name="http_client"):
     max_in_flight: Positive = 1
     """How many requests may be under way at once. More than one gives up order."""
 
+    @property
+    def holds_acks(self) -> bool:
+        """Whether no message is acknowledged before the output is flushed."""
+        return self.one_request
+
     def problems(self) -> Iterable[Problem]:
         yield from super().problems()
         if self.multipart and self.payload and self.payload.source:
             yield Problem("payload and multipart would both be the body", "multipart", "keep one")
         if self.extract_headers.is_on and not self.propagate_response:
             yield Problem("extract_headers has no effect without propagate_response", "extract_headers", warning=True)
+        asked = {
+            "payload": self.payload and self.payload.source,
+            "multipart": self.multipart,
+            "batch_as_multipart": self.batch_as_multipart,
+        }
+        if self.one_request:
+            asked |= {
+                "propagate_response": self.propagate_response,
+                "max_in_flight": self.max_in_flight > 1,
+                "digest_auth": self.digest_auth.enabled,
+            }
+        if mode := "one_request" if self.one_request else self.format and "format":
+            yield from (Problem(f"{name} does not go with {mode}", name, "keep one") for name in asked if asked[name])
+
+    @asynccontextmanager
+    async def attach(self, context: Context) -> AsyncIterator[Sink]:
+        if not self.one_request:
+            async with super().attach(context) as sink:
+                yield sink
+            return
+        async with self.client(context) as client, task_group() as tasks:
+            sender = _Sender(self, client, context)
+            request = OneRequest(sender.format, sender.write, context, tasks)
+            async with self.batching.before(request, context) as front:
+                yield front
+            await request.flush(Flush(final=True))
 
     @asynccontextmanager
     async def open(self, context: Context) -> AsyncIterator[Writer]:
-        make_request = RequestMaker(self, context, self.multipart)
-
-        async def write(batch: Batch) -> None:
-            try:
-                response = await client.send(
-                    make_request(batch), reading="whole" if self.propagate_response else "none"
-                )
-            except RequestFailed as failure:
-                if failure.lasting:
-                    raise Undeliverable(str(failure)) from None
-                raise
-            if self.propagate_response:
-                leave_as_replies(response.in_place_of(batch))
-
         async with self.client(context) as client:
-            if self.batch_as_multipart:
-                yield Writer.per_batch(write, self.max_in_flight)
+            sender = _Sender(self, client, context)
+            if self.format:
+                yield Writer(sender.write_formatted, Chunk.spans, self.max_in_flight)
+            elif self.batch_as_multipart:
+                yield Writer.per_batch(sender.write, self.max_in_flight)
             else:
-                yield Writer.per_message(lambda message: write([message]), self.max_in_flight)
+                yield Writer.per_message(lambda message: sender.write([message]), self.max_in_flight)
+
+
+class _Sender:
+    def __init__(self, settings: HttpClient, client: "Client", context: Context) -> None:
+        self.format: Format = FORMATS[settings.format or "ndjson"]
+        self._client = client
+        self._propagates = settings.propagate_response
+        self._run_meta = context.meta
+        self._make_request = RequestMaker(settings, context, settings.multipart)
+
+    async def write(self, batch: Batch, body: bytes | Spool | None = None) -> None:
+        """By default the batch is the body too."""
+        try:
+            request = self._request(batch, body)
+            response = await self._client.send(request, reading="whole" if self._propagates else "none")
+        except RequestFailed as failure:
+            if failure.lasting:
+                raise Undeliverable(str(failure)) from None
+            raise
+        if self._propagates:
+            leave_as_replies(response.in_place_of(batch))
+
+    async def write_formatted(self, chunk: Chunk) -> None:
+        records, failures = self.format.records(chunk)
+        if records:
+            try:
+                await self.write([chunk.messages[index] for index in records], self.format.body([*records.values()]))
+            except (RequestFailed, Undeliverable) as error:
+                failures |= dict.fromkeys(records, error)
+        if failures:
+            raise PartlyFailed(failures)
+
+    def _request(self, batch: Batch, body: bytes | Spool | None) -> Request:
+        if self._run_meta:
+            batch = [batch[0].with_meta(**self._run_meta), *batch[1:]]
+        request = self._make_request(batch, as_body=body is None)
+        if body is None:
+            return request
+        if find(request.headers, "content-type") is None:
+            request = replace(request, headers=[*request.headers, ("Content-Type", self.format.content_type)])
+        return replace(request, spool=body) if isinstance(body, Spool) else replace(request, body=body)

@@ -1,7 +1,7 @@
 """Seeing a request through: rate limits, redirects, retries, and what each status means."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import replace
 from http.client import responses as phrases
 from typing import Literal, TypeAlias
@@ -14,6 +14,7 @@ from streamproc.clients.http.auth import Authorizer
 from streamproc.clients.http.exchange import Request, RequestFailed, Response
 from streamproc.clients.http.headers import is_public, retry_after, without
 from streamproc.clients.http.settings import ClientSettings
+from streamproc.clients.http.spool import Spool
 from streamproc.clients.http.wire import Wire
 from streamproc.core.backoff import growing_delays
 from streamproc.core.durations import format_duration
@@ -100,15 +101,31 @@ class Client:
     async def _attempt(self, request: Request, reading: Reading) -> Response:
         timeout = None if reading == "streamed" else self._settings.timeout or None
         try:
-            async with self._context.clock.timeout(timeout):
+            async with self._time_limit(timeout, request.spool):
                 sent, answer = await self._through_redirects(request)
                 if not self._succeeded(answer.status):
                     self._note_retry_after(request.location.origin, answer)
                     raise await self._failure(sent, answer)
-                return await self._response(sent, answer, reading)
+                response = await self._response(sent, answer, reading)
+                if request.spool and not request.spool.is_sent:
+                    raise RequestFailed(f"{request.location.origin} answered before it had the whole body")
+                return response
         except TimeoutError:
             waited = format_duration(self._settings.timeout)
             raise RequestFailed(f"{request.location.origin} did not answer within the timeout of {waited}") from None
+
+    @asynccontextmanager
+    async def _time_limit(self, seconds: float | None, spool: Spool | None) -> AsyncIterator[None]:
+        """A streamed body may take any time, so there the limit is on each block, and on the answer after the last."""
+        clock = self._context.clock
+        async with clock.timeout(seconds) as deadline:
+
+            def watch(is_idle: bool) -> None:
+                if seconds and not deadline.expired():
+                    deadline.reschedule(None if is_idle else clock.elapsed() + seconds)
+
+            with spool.watched(watch) if spool else nullcontext():
+                yield
 
     async def _through_redirects(self, request: Request) -> tuple[Request, aiohttp.ClientResponse]:
         for _ in range(_MOST_REDIRECTS + 1):
@@ -222,4 +239,4 @@ def _redirected(request: Request, status: int, where: str) -> Request:
             f"and its body; set url to the new place, or add {status} to successful_on",
             lasting=True,
         )
-    return replace(moved, verb="GET", headers=without(moved.headers, "content-type"), body=b"")
+    return replace(moved, verb="GET", headers=without(moved.headers, "content-type"), body=b"", spool=None)

@@ -7,6 +7,7 @@ from typing import Self
 from streamproc.clients.http import multipart
 from streamproc.clients.http.headers import OCTETS, Headers, checked, find, from_metadata, is_public, settable, without
 from streamproc.clients.http.settings import ClientSettings
+from streamproc.clients.http.spool import Spool
 from streamproc.clients.http.urls import Location
 from streamproc.core.values import Meta
 from streamproc.plugin import Batch, Context, Interpolation, MappingError, Message, Settings
@@ -30,6 +31,8 @@ class Request:
     body: bytes
     trusted: bool = True
     """Whether the config chose its origin, so that it may have the credentials."""
+    spool: Spool | None = None
+    """In place of `body`, one that is streamed."""
 
     def to(self, location: Location) -> Self:
         """The same request for where a server points. Credentials do not follow it to another origin."""

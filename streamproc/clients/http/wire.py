@@ -12,16 +12,31 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from streamproc.clients.http.exchange import Request, RequestFailed
 from streamproc.clients.http.settings import ClientSettings
+from streamproc.clients.http.spool import Spool
 from streamproc.plugin import FatalError
 from streamproc.version import __version__
 
 _LONGEST_HEADER = 64 * 1024
 _THIS_MACHINE = re.compile(r"localhost|::1|127(\.\d+){3}")
 _LASTING_TLS = re.compile("CERTIFICATE|UNKNOWN_CA|WRONG_VERSION_NUMBER")
+
+
+class _Streamed(aiohttp.Payload):
+    """aiohttp repeats some requests by itself, and a plain generator would then give only the rest of the body."""
+
+    _value: Spool
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        async for block in self._value.blocks():
+            await writer.write(block)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        raise TypeError("a streamed body cannot be read as a whole")
 
 
 class Wire:
@@ -64,7 +79,7 @@ class Wire:
                 # As it is: yarl would decode some escapes, which spoils a signed URL.
                 URL(request.location.text, encoded=True),
                 headers=request.headers,
-                data=request.body or None,
+                data=_Streamed(request.spool) if request.spool else request.body or None,
                 allow_redirects=False,
                 ssl=(self._tls if request.trusted else self._anonymous_tls) or True,
                 proxy=self._proxy_for(origin),

@@ -1,0 +1,57 @@
+"""Bodies that hold many messages."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from streamproc.core import json
+from streamproc.plugin import Chunk, Failures, Undeliverable
+
+FormatName: TypeAlias = Literal["ndjson", "json_array"]
+
+
+@dataclass(frozen=True)
+class Format:
+    content_type: str
+    record: Callable[[bytes], bytes]
+    """One payload as it stands in the body. Raises `Undeliverable`."""
+    opening: bytes = b""
+    between: bytes = b""
+    closing: bytes = b""
+
+    def records(self, chunk: Chunk) -> tuple[dict[int, bytes], Failures]:
+        """By index, the messages that fit the format and those that do not."""
+        records: dict[int, bytes] = {}
+        failures: Failures = {}
+        for index, payload in enumerate(chunk.payloads()):
+            try:
+                records[index] = self.record(payload)
+            except Undeliverable as error:
+                failures[index] = error
+        return records, failures
+
+    def body(self, records: Sequence[bytes]) -> bytes:
+        return self.opening + self.between.join(records) + self.closing
+
+
+def _json(payload: bytes) -> bytes:
+    try:
+        json.decode(payload)
+    except json.DECODE_ERRORS as error:
+        reason = error if payload else "it is empty"
+        raise Undeliverable(f"the format needs JSON, and a message is not: {reason}; map it to JSON first") from None
+    return payload
+
+
+def _json_line(payload: bytes) -> bytes:
+    line = _json(payload).strip()
+    # Unlike parsing and writing it again, this keeps the order of keys and the spelling of numbers.
+    return (msgspec.json.format(line, indent=-1) if b"\n" in line or b"\r" in line else line) + b"\n"
+
+
+FORMATS: dict[FormatName, Format] = {
+    "ndjson": Format("application/x-ndjson", _json_line),
+    "json_array": Format("application/json", _json, b"[", b",", b"]"),
+}

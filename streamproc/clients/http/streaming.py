@@ -1,0 +1,137 @@
+"""Many messages in one request, which lasts until they have to be acknowledged."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from tempfile import TemporaryFile, gettempdir
+from typing import TypeAlias
+
+from streamproc.clients.http.formats import Format
+from streamproc.clients.http.spool import Spool
+from streamproc.core.errors import describe
+from streamproc.core.patience import ENDLESS, GaveUp, Patience
+from streamproc.core.sink import Flush, Sink
+from streamproc.plugin import Ack, Batch, Chunk, Context, FatalError
+
+Post: TypeAlias = Callable[[Batch, Spool], Awaitable[object]]
+"""Sends a body, to where the messages say."""
+
+
+@dataclass
+class _Senders:
+    """The messages of a request whose senders have the same patience."""
+
+    delays: Iterator[float]
+    count: int = 0
+    releases: list[Callable[[], None]] = field(default_factory=list)
+    positions: list[tuple[Ack, Sequence[int]]] = field(default_factory=list)
+
+    def settle(self, error: Exception | None = None) -> None:
+        if error:
+            for ack, positions in self.positions:
+                ack.fail(positions, error)
+        for release in self.releases:
+            release()
+
+
+class _Upload:
+    def __init__(self, spool: Spool, context: Context) -> None:
+        self.spool = spool
+        self.is_over = asyncio.Event()
+        self._context = context
+        self._senders: dict[Patience, _Senders] = {}
+
+    def hold(self, chunk: Chunk) -> None:
+        ack = chunk.ack
+        senders = self._senders.setdefault(ack.patience, _Senders(iter(ack.patience.delays())))
+        senders.count += len(chunk)
+        if ack.patience is ENDLESS:
+            # These never go back, so their source need keep no copy of them.
+            senders.releases.append(ack.park())
+        else:
+            senders.releases.append(ack.release)
+            senders.positions.append((ack, chunk.origins))
+
+    async def see_through(self, post: Post, head: Batch) -> None:
+        while self._senders:
+            try:
+                await post(head, self.spool)
+            except Exception as error:
+                if pause := self._after_failure(error):
+                    await self._context.clock.sleep(pause)
+            else:
+                while self._senders:
+                    _, senders = self._senders.popitem()
+                    self._context.tally.written += senders.count
+                    senders.settle()
+        self.spool.close()
+        self.is_over.set()
+
+    def _after_failure(self, error: Exception) -> float:
+        """Hand back the messages whose senders will not wait, and return the pause for the others."""
+        count, pauses = sum(senders.count for senders in self._senders.values()), []
+        for patience, senders in list(self._senders.items()):
+            if patience.takes_back(error):
+                self._senders.pop(patience).settle(error)
+            elif isinstance(error, FatalError):
+                raise error
+            elif (pause := next(senders.delays, None)) is None:
+                self._senders.pop(patience).settle(GaveUp(describe(error), patience))
+            else:
+                pauses.append(pause)
+        self._context.log.error(f"cannot write {count} message(s){', trying again' * bool(pauses)}: {describe(error)}")
+        return min(pauses, default=0)
+
+
+class OneRequest(Sink):
+    def __init__(self, format: Format, post: Post, context: Context, tasks: asyncio.TaskGroup) -> None:
+        self._format = format
+        self._post = post
+        self._context = context
+        self._tasks = tasks
+        self._upload: _Upload | None = None
+
+    async def send(self, chunk: Chunk) -> None:
+        records, failures = self._format.records(chunk)
+        for index, error in failures.items():
+            if not chunk.ack.patience.takes_back(error):
+                raise error
+            chunk.fail(error, [index])
+        if failures:
+            self._context.log.error(f"cannot write {len(failures)} message(s): {failures[min(failures)]}")
+            chunk = chunk.with_only(list(records))
+        if not records:
+            chunk.done()
+            return
+        data = self._format.between.join(records.values())
+        if (upload := self._under_way()) is None:
+            upload = self._upload = _Upload(Spool(TemporaryFile()), self._context)  # noqa: SIM115
+            head = next(chunk.batches())
+            task = self._tasks.create_task(upload.see_through(self._post, head))
+            task.add_done_callback(lambda _: upload.spool.close())
+            _append(upload.spool, self._format.opening + data)
+        else:
+            _append(upload.spool, self._format.between + data)
+        upload.hold(chunk)
+        await upload.spool.room()
+
+    async def flush(self, flush: Flush) -> None:
+        if (upload := self._under_way()) is None:
+            return
+        if flush.can_wait:
+            flush.deferred = True
+        else:
+            _append(upload.spool, self._format.closing)
+            upload.spool.end()
+            await upload.is_over.wait()
+
+    def _under_way(self) -> _Upload | None:
+        return self._upload if self._upload and not self._upload.is_over.is_set() else None
+
+
+def _append(spool: Spool, data: bytes) -> None:
+    try:
+        spool.append(data)
+    except OSError as error:
+        remedy = "make room there, or set TMPDIR"
+        raise FatalError(f"cannot keep the body of a request in {gettempdir()}: {describe(error)}; {remedy}") from None
