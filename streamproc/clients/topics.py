@@ -12,7 +12,6 @@ from streamproc.core.context import Context
 from streamproc.core.errors import Withdrawn
 from streamproc.core.fields import Problem
 from streamproc.core.sink import Flush, Sink
-from streamproc.core.stop import Stop
 
 
 class Untaken(Exception):
@@ -33,12 +32,12 @@ class Topic:
     def __init__(self) -> None:
         self.subscriptions: list[Subscription] = []
         self.any_subscriber = asyncio.Event()
-        self._publishers: list[Stop] = []
+        self._publishers: list[_Broadcasting] = []
 
     @property
     def is_draining(self) -> bool:
-        """Whether a publisher is stopping, and needs its subscribers until it has."""
-        return any(stop.requested for stop in self._publishers)
+        """Whether a publisher is stopping, and needs its subscribers until it has sent its last."""
+        return any(publisher.is_draining for publisher in self._publishers)
 
     @contextmanager
     def subscribing(self) -> Iterator[Subscription]:
@@ -60,11 +59,12 @@ class Topic:
     @contextmanager
     def publishing(self, name: str, context: Context) -> Iterator[Sink]:
         """A sink in which a message that no subscriber kept fails as `Untaken`."""
-        self._publishers.append(context.stop)
+        publisher = _Broadcasting(self, name, context)
+        self._publishers.append(publisher)
         try:
-            yield _Broadcasting(self, name, context)
+            yield publisher
         finally:
-            self._publishers.remove(context.stop)
+            self._publishers.remove(publisher)
             for subscription in self.subscriptions:
                 subscription.wake()
 
@@ -87,6 +87,11 @@ class _Broadcasting(Sink):
         self._topic = topic
         self._name = name
         self._context = context
+        self._has_ended = False
+
+    @property
+    def is_draining(self) -> bool:
+        return self._context.stop.requested and not self._has_ended
 
     async def send(self, chunk: Chunk) -> None:
         while not self._topic.subscriptions:
@@ -97,6 +102,7 @@ class _Broadcasting(Sink):
 
     async def flush(self, flush: Flush) -> None:
         # The end of a publisher, or of one of its runs, is not the end of a subscriber.
+        self._has_ended |= flush.final
         onward = Flush(can_wait=flush.can_wait)
         await self._offer(onward)
         flush.deferred |= onward.deferred

@@ -108,6 +108,11 @@ class Config(Settings):
                 "wrap the output in reject_errored instead",
                 warning=True,
             )
+        waits = any(isinstance(part, Input) and part.on_failure == "report" for part in walk(self.input))
+        holder = next((part for part in walk(self) if isinstance(part, Component) and part.holds_acks), None)
+        if waits and holder and (self.buffer is None or self.buffer.name == "none"):
+            message = f"senders get no answer until {holder.name} has delivered its whole interval"
+            yield Problem(message, "input", "add a buffer: memory, or sqlite to survive a crash", warning=True)
         for topic in sorted(_inproc_topics(self.input) & _inproc_topics(self.output)):
             yield Problem(
                 f'this config both reads and writes the inproc "{topic}", so each message would wait for itself',

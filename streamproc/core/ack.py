@@ -1,6 +1,7 @@
 """How the fate of messages travels back to where they came from."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from typing import TypeAlias
 
 from streamproc.core.patience import NONE, Patience
@@ -78,7 +79,7 @@ class JoinedAck(Ack):
     hold on each of `parents`.
     """
 
-    __slots__ = ("_parents", "_releases", "_sources")
+    __slots__ = ("_parents", "_releases", "_sources", "_spans")
 
     def __init__(self, parents: Sequence[Ack], sources: Sequence[tuple[Ack, Sequence[int]]]) -> None:
         asked, runs = {parent.patience for parent in parents}, {parent.run for parent in parents}
@@ -86,18 +87,22 @@ class JoinedAck(Ack):
         self._parents = parents
         self._releases: list[Callable[[], None]] = [parent.release for parent in parents]
         self._sources = sources
+        self._spans: list[tuple[Ack, Sequence[int]]] = []
 
     def settled(self, failures: Failures) -> None:
-        if failures and not self._parents:
-            # After `let_go` only a teardown can fail a message, and then nothing is acknowledged.
-            return
-        for position, error in failures.items():
-            parent, positions = self._sources[position]
+        blamed = [(self._sources[position], error) for position, error in failures.items()] if self._sources else []
+        blamed += [(span, error) for error in islice(failures.values(), 1) for span in self._spans]
+        for (parent, positions), error in blamed:
             parent.fail(positions, error)
         for release in self._releases:
             release()
 
     def let_go(self) -> None:
-        if parents := self._parents:
-            self._parents = self._sources = ()
-            self._releases = [parent.park() for parent in parents]
+        if self._sources:
+            # From now on, one failure stands for everything from the first to the last position of each parent.
+            used: dict[Ack, list[int]] = {}
+            for parent, positions in self._sources:
+                used.setdefault(parent, []).extend(positions)
+            self._spans = [(parent, range(min(its), max(its) + 1)) for parent, its in used.items()]
+            self._sources = ()
+            self._releases = [parent.park() for parent in self._parents]

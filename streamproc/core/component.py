@@ -17,14 +17,16 @@ class Component(Settings):
     handles_errors: ClassVar[bool] = False
     """Whether it deals with flagged messages, which `error_handling.strategy` must then let through."""
 
-    holds_messages: ClassVar[bool] = False
-    """Whether it can keep messages, and so their acknowledgements, for a whole interval."""
-
     place: Annotated[str, HIDDEN] = ""
     """Where it stands in the config, such as `root.pipeline.processors.0`."""
 
     label: Annotated[str, BESIDE] = ""
     """A name for this component in logs."""
+
+    @property
+    def holds_acks(self) -> bool:
+        """Whether it can keep messages unacknowledged for a whole interval."""
+        return False
 
     def __init_subclass__(cls, name: str = "") -> None:
         super().__init_subclass__()

@@ -1,11 +1,9 @@
 """Inputs, and the one order in which every input runs and stops."""
 
 import asyncio
-from bisect import bisect_left
 from collections.abc import AsyncGenerator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing
 from dataclasses import field
-from itertools import accumulate
 from typing import Annotated, ClassVar, TypeAlias
 
 from streamproc.core.chunk import Chunk
@@ -17,6 +15,7 @@ from streamproc.core.fields import BESIDE
 from streamproc.core.follower import Delivery
 from streamproc.core.pace import Pace
 from streamproc.core.processor import Processor, attach_processors
+from streamproc.core.run import Run
 from streamproc.core.sink import Flush, Sink
 
 Chunks: TypeAlias = AsyncGenerator[Chunk, None]
@@ -29,6 +28,9 @@ class Input(Component):
 
     rereads: ClassVar[bool] = False
     """Whether the source keeps what is not acknowledged, so that a stop need not finish the chunk in hand."""
+
+    polls: ClassVar[bool] = False
+    """Whether it fetches by asking, so that nothing is lost if an answer goes unused."""
 
     processors: Annotated[list[Processor], BESIDE] = field(default_factory=list)
     """Processors for the messages of this input alone."""
@@ -63,7 +65,7 @@ class Input(Component):
                     chunks = await stack.enter_async_context(self.open(context))
             if chunks is not None:
                 async with _SourceCourier(sink, context, self).following() as front, aclosing(chunks):
-                    await _Pump(context, front, self.rereads).empty(chunks)
+                    await _Pump(context, front, self).empty(chunks)
 
 
 class ReplayingInput(Input):
@@ -89,11 +91,13 @@ class _SourceCourier(Courier):
 
     def __init__(self, sink: Sink, context: Context, input: Input) -> None:
         super().__init__(sink, context, input.on_failure)
-        self._keeps_them = input.rereads or input.on_failure == "report"
+        self._keeps_them = input.rereads or input.polls or input.on_failure == "report"
 
     def on_settled(self, delivery: Delivery) -> None:
         if withdrawn := sum(isinstance(error, Withdrawn) for error in delivery.failures.values()):
             self.context.tally.read -= withdrawn
+            if self.context.run:
+                self.context.run.is_cut = True
             if not self._keeps_them:
                 self.context.log.warn_once("messages read after the final one were not delivered, and are gone")
         super().on_settled(delivery)
@@ -102,10 +106,11 @@ class _SourceCourier(Courier):
 class _Pump:
     """Sends each chunk in slices of whole batches, at the pace of the pipeline."""
 
-    def __init__(self, context: Context, sink: Sink, rereads: bool) -> None:
+    def __init__(self, context: Context, sink: Sink, input: Input) -> None:
         self._context = context
         self._sink = sink
-        self._rereads = rereads
+        self._rereads = input.rereads
+        self._repeats = input.rereads or input.polls
         self._pace = Pace(context)
 
     async def empty(self, chunks: Chunks) -> None:
@@ -121,22 +126,32 @@ class _Pump:
                 await self._send(chunk)
                 # A source that is always ready must not starve timers, signals and other inputs.
                 await asyncio.sleep(0)
+        if self._context.run and not self._context.run.is_cut and self._repeats:
+            await self._look_for_end(chunks, self._context.run)
+
+    async def _look_for_end(self, chunks: Chunks, run: Run) -> None:
+        """A stop that came with a run's last message does not make the run owed again."""
+        async with self._context.stop.interrupting():
+            with self._context.stop.on_failure():
+                if (chunk := await anext(chunks, None)) is None:
+                    run.exhausted.append(self._context.component)
+                else:
+                    chunk.fail(Withdrawn())
+                    chunk.done()
 
     async def _send(self, chunk: Chunk) -> None:
-        ends = range(1, len(chunk) + 1) if chunk.sizes is None else list(accumulate(chunk.sizes))
-        start = 0
         if run := self._context.run:
             run.has_position |= chunk.ack.on_settled is not None
             chunk.ack.run = run
             chunk = chunk.with_meta(self._context.meta)
-        try:
-            while start < len(chunk) and not (self._rereads and self._context.stop.requested):
-                end = ends[bisect_left(ends, min(start + self._pace.size, len(chunk)))]
-                piece, start = chunk.part(range(start, end)), end
-                self._context.tally.read += len(piece)
-                with self._pace.timing(len(piece)):
-                    await self._sink.send(piece)
-        finally:
-            if start < len(chunk):
-                chunk.fail(Withdrawn(), range(start, len(chunk)))
-            chunk.done()
+        await self._pace.send(chunk, self._send_slice, self._gives_up)
+
+    def _gives_up(self) -> bool:
+        gives_up = self._rereads and self._context.stop.requested
+        if gives_up and self._context.run:
+            self._context.run.is_cut = True
+        return gives_up
+
+    async def _send_slice(self, chunk: Chunk) -> None:
+        self._context.tally.read += len(chunk)
+        await self._sink.send(chunk)

@@ -1,9 +1,13 @@
 """How many messages to take on at a time."""
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from itertools import accumulate
 
+from streamproc.core.chunk import Chunk
 from streamproc.core.context import Context
+from streamproc.core.errors import Withdrawn
 
 _SECONDS = 0.1
 
@@ -25,6 +29,20 @@ class Pace:
         yield
         fitting = int(count * _SECONDS / max(self._elapsed() - began, 1e-6))
         self.size = max(1, min(fitting, max(self.size, 4 * count)))
+
+    async def send(self, chunk: Chunk, send: Callable[[Chunk], Awaitable[None]], gives_up: Callable[[], bool]) -> None:
+        """Send `chunk` in slices of whole batches. Once `gives_up`, the rest is withdrawn."""
+        ends = range(1, len(chunk) + 1) if chunk.sizes is None else list(accumulate(chunk.sizes))
+        sent = 0
+        try:
+            while sent < len(chunk) and not gives_up():
+                span = range(sent, ends[bisect_left(ends, min(sent + self.size, len(chunk)))])
+                sent = span.stop
+                with self.timing(len(span)):
+                    await send(chunk.part(span))
+        finally:
+            chunk.fail(Withdrawn(), range(sent, len(chunk)))
+            chunk.done()
 
     def _elapsed(self) -> float:
         return self._context.clock.elapsed() - self._context.tally.round_trips

@@ -1,7 +1,7 @@
 """One run of a schedule, as the components in and after it see it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from streamproc.core.values import Meta, Timestamp
@@ -18,6 +18,10 @@ class Run:
     failed: bool = False
     has_position: bool = False
     """Whether its source advances on acknowledgements, so that opening it again before them would repeat data."""
+    is_cut: bool = False
+    """Whether some of what it read was withdrawn."""
+    exhausted: list[object] = field(default_factory=list)
+    """The inputs that were found to be at their end when a stop came."""
 
     @property
     def id(self) -> str:

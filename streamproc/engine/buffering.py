@@ -2,19 +2,17 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from bisect import bisect_left
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from weakref import WeakKeyDictionary
 
 from streamproc.core.ack import Ack, Failures
 from streamproc.core.chunk import Chunk
 from streamproc.core.context import Context
 from streamproc.core.courier import courier
-from streamproc.core.errors import Undeliverable, Withdrawn
+from streamproc.core.errors import Undeliverable
 from streamproc.core.pace import Pace
 from streamproc.core.run import Run
 from streamproc.core.sink import Flush, Sink
@@ -154,17 +152,7 @@ class _Buffering(Sink):
             self._line.popleft()
         chunk = self._shelf.take()
         chunk.ack.run = self._twin_of(first.run)
-        ends = range(1, len(chunk) + 1) if chunk.sizes is None else list(accumulate(chunk.sizes))
-        sent = 0
-        try:
-            while sent < len(chunk) and not self._leaves_the_rest:
-                span = range(sent, ends[bisect_left(ends, min(sent + self._pace.size, len(chunk)))])
-                sent = span.stop
-                with self._pace.timing(len(span)):
-                    await self._onward.send(chunk.part(span))
-        finally:
-            chunk.fail(Withdrawn(), range(sent, len(chunk)))
-            chunk.done()
+        await self._pace.send(chunk, self._onward.send, lambda: self._leaves_the_rest)
 
 
 class Stored(Ack):

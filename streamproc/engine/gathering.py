@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import ClassVar
 from weakref import WeakSet
 
 from streamproc.core.ack import Ack, Failures
@@ -37,7 +36,9 @@ class Gathering(ABC):
 class GatheringProcessor(Processor):
     """Implement `begin`. Source messages are acknowledged once the results that they went into are delivered."""
 
-    holds_messages: ClassVar[bool] = True
+    @property
+    def holds_acks(self) -> bool:
+        return True
 
     def begin(self, context: Context) -> Gathering:
         raise NotImplementedError

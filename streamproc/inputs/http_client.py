@@ -1,7 +1,7 @@
 from collections.abc import AsyncIterator, Iterable
 from contextlib import ExitStack, aclosing, asynccontextmanager
 from dataclasses import field, replace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from streamproc.clients.http.exchange import Request, RequestFailed, RequestMaker, Response
 from streamproc.clients.http.pagination import Pager, Pagination
@@ -45,6 +45,8 @@ class HttpClient(ReplayingInput, ClientSettings, name="http_client"):
 
     Messages carry the metadata `http_status_code`, and the headers that `extract_headers` names.
     """
+
+    polls: ClassVar[bool] = True
 
     verb: str = "GET"
     """The method of each request."""

@@ -33,7 +33,7 @@ class ScheduledProcessor(ScheduledFlow, Processor, name="scheduled"):
             return attach_processors(self.processors, context, _Outlet(sink, context, intervals))
 
         intervals = Intervals(self, context, open_children, overlaps=True)
-        holds = any(isinstance(part, Processor) and part.holds_messages for part in walk(self.processors))
+        holds = any(isinstance(part, Processor) and part.holds_acks for part in walk(self.processors))
         async with intervals.running() as front:
             yield _Inlet(front, sink, holds)
 

@@ -60,3 +60,9 @@ def test_held_message_can_be_replayed_after_the_rest_of_its_chunk_was_let_go():
     """)
     assert sorted(result.values) == [30, 60, 90, 120, 150, 180]
     assert sorted(result.record.acked) == list(range(1, 201))
+
+
+def test_batch_that_was_sorted_and_then_cut_is_withdrawn_whole():
+    child = "{broker: {inputs: [{numbers: {}}], batching: {count: 3}}, processors: [{sort: {by: -this}}]}"
+    result = run(f"input: {{read_until: {{max_messages: 2, input: {child}}}}}")
+    assert (result.values, result.record.acked, result.seconds) == ([10, 9], [], 0)

@@ -65,8 +65,7 @@ def test_two_processes_share_the_windows(monkeypatch):
         wait_until(lambda: len(windows()) > seen + 10)
         second.terminate()
         assert (first.wait(), second.wait()) == (0, 0)
-    assert_unbroken(list(dict.fromkeys(windows())))
-    assert len(windows()) - len(set(windows())) <= 1, "only a run that was stopped halfway may be repeated"
+    assert_unbroken(windows())
 
 
 def test_backfill_runs_the_windows_inside_and_leaves_the_live_position_alone():

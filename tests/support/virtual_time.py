@@ -17,9 +17,11 @@ class Deadlock(AssertionError):
 class _JumpingSelector(selectors.DefaultSelector):
     now = 0.0
     threads = 0
+    grace = 0
 
     def select(self, timeout=None):
-        if (events := super().select(0)) or timeout == 0:
+        has_sockets = timeout != 0 and len(self.get_map()) > 1
+        if (events := super().select(self.grace if has_sockets else 0)) or timeout == 0:
             return events
         if self.threads:
             return super().select(0.01)
@@ -38,6 +40,10 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
     def time(self):
         return self._jumping.now
+
+    def wait_for_sockets(self, seconds=0.15):
+        """While a connection is open, give its server this much real time before each jump."""
+        self._jumping.grace = seconds
 
     def run_in_executor(self, executor, func, *args):
         # Time stands still while a thread works.

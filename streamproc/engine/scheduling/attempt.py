@@ -68,6 +68,7 @@ class Attempt(Sink):
             except Exception as error:
                 timed_out = f"the run took longer than its timeout of {format_duration(timeout or 0)}"
                 self.error = self.error or (timed_out if self._deadline.expired() else describe(error))
+        self.is_whole |= child in self._run.exhausted and not self._run.is_cut
         if self.error:
             self._run.failed = True
             await self._outlet.flush(Flush(run=self._run))
