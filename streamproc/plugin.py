@@ -3,6 +3,7 @@
 from streamproc.bloblang import Interpolation, Mapping, MappingError
 from streamproc.core.ack import Ack, Failures
 from streamproc.core.buffer import Buffer
+from streamproc.core.cache import Cache, CacheName, Entries
 from streamproc.core.chunk import Chunk
 from streamproc.core.context import Context
 from streamproc.core.errors import FatalError, Rejected, Undeliverable
@@ -24,11 +25,14 @@ __all__ = [
     "BatchingOutput",
     "Buffer",
     "ByteStream",
+    "Cache",
+    "CacheName",
     "Chunk",
     "Chunks",
     "Context",
     "Count",
     "Duration",
+    "Entries",
     "Failures",
     "FatalError",
     "Input",

@@ -5,6 +5,7 @@ from dataclasses import field
 from typing import Annotated, Any, ClassVar, Literal
 
 from streamproc.core.buffer import Buffer
+from streamproc.core.cache import Cache
 from streamproc.core.component import Component
 from streamproc.core.fields import Duration, Parsed, Problem, Settings, Within, walk
 from streamproc.core.input import Input
@@ -68,7 +69,6 @@ class Config(Settings):
         "input_resources": [],
         "processor_resources": [],
         "output_resources": [],
-        "cache_resources": [],
         "tests": [],
     }
 
@@ -83,6 +83,9 @@ class Config(Settings):
 
     output: Output | None = None
     """Where they go; by default, `stdout`."""
+
+    cache_resources: list[Cache] = field(default_factory=list)
+    """Caches, which components and mappings name by label."""
 
     rate_limit_resources: list[RateLimit] = field(default_factory=list)
     """Rate limits, which components name by label."""

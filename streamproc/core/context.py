@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self, TypeVar, cast
+from typing import Self, TypeVar, cast
 
 from streamproc.core.activity import Activity
 from streamproc.core.backoff import growing_delays
@@ -50,8 +50,6 @@ class Context(Scope):
     """Whether a message goes back to its input as soon as a processor has failed on it."""
     data_dir: Path = DEFAULT_DATA_DIR
     """Where state that outlives the process is kept. It is made only when something is saved."""
-    resources: dict[tuple[str, str], Any] = field(default_factory=dict)
-    """What is shared by label, by kind and label."""
 
     def rate_limit(self, label: str) -> Limiter:
         return cast(Limiter, self.resources["rate_limit", label])

@@ -15,7 +15,7 @@ from streamproc.core.component import Component
 from streamproc.core.errors import FatalError, describe
 
 ENTRY_POINT_GROUP = "streamproc.plugins"
-KINDS = ("input", "buffer", "processor", "output", "scanner", "rate_limit")
+KINDS = ("input", "buffer", "processor", "output", "scanner", "cache", "rate_limit")
 
 
 class PluginError(FatalError):

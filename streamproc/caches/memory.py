@@ -1,0 +1,49 @@
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import field
+from typing import Any, ClassVar
+
+from streamproc.core.clock import Clock
+from streamproc.plugin import Cache, Context, Duration, Entries
+
+
+class Memory(Cache, name="memory"):
+    """Keep entries in this process until they expire."""
+
+    lacks: ClassVar[dict[str, Any]] = {"shards": 1}
+
+    default_ttl: Duration = 300.0
+    """How long an entry lasts."""
+
+    compaction_interval: Duration | None = 60.0
+    """How often a write also frees the memory of expired entries. With `""`, nothing ever expires."""
+
+    init_values: dict[str, str] = field(default_factory=dict)
+    """Entries to start with, which do not expire."""
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Entries]:
+        yield _Expiring(self, context.clock)
+
+
+class _Expiring(Entries):
+    def __init__(self, settings: Memory, clock: Clock) -> None:
+        self._settings = settings
+        self._clock = clock
+        self._entries = {key: (value.encode(), math.inf) for key, value in settings.init_values.items()}
+        self._compacted = clock.elapsed()
+
+    def get(self, key: str) -> bytes | None:
+        value, expires = self._entries.get(key, (None, math.inf))
+        return value if self._clock.elapsed() < expires else None
+
+    def set(self, key: str, value: bytes, ttl: float | None = None) -> None:
+        now, interval = self._clock.elapsed(), self._settings.compaction_interval
+        if interval and now - self._compacted >= interval:
+            self._entries = {key: entry for key, entry in self._entries.items() if now < entry[1]}
+            self._compacted = now
+        self._entries[key] = value, now + (self._settings.default_ttl if ttl is None else ttl) if interval else math.inf
+
+    def delete(self, key: str) -> None:
+        self._entries.pop(key, None)

@@ -1,0 +1,48 @@
+"""Caches, which components and mappings share by label."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, ClassVar
+
+from streamproc.core.component import Component
+from streamproc.core.fields import Reference
+
+if TYPE_CHECKING:
+    from streamproc.core.context import Context
+
+KEY_MISSING = "key does not exist"
+KEY_TAKEN = "key already exists"
+"""Configs match on both texts, so they are Bento's."""
+
+
+class CacheName(Reference):
+    kind: ClassVar[str] = "cache"
+
+
+class Entries(ABC):
+    """An open cache. It is synchronous because mappings are. A `ttl` is in seconds; None is the cache's default."""
+
+    is_remote = False
+    """Whether a call waits on a network. Components then make it in a thread."""
+
+    @abstractmethod
+    def get(self, key: str) -> bytes | None: ...
+
+    @abstractmethod
+    def set(self, key: str, value: bytes, ttl: float | None = None) -> None: ...
+
+    @abstractmethod
+    def delete(self, key: str) -> None: ...
+
+    def add(self, key: str, value: bytes, ttl: float | None = None) -> bool:
+        """Set a key unless it exists. Returns whether it was set."""
+        if is_new := self.get(key) is None:
+            self.set(key, value, ttl)
+        return is_new
+
+
+class Cache(Component):
+    kind: ClassVar[str] = "cache"
+
+    def open(self, context: "Context") -> AbstractAsyncContextManager[Entries]:
+        raise NotImplementedError
