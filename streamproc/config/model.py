@@ -69,7 +69,6 @@ class Config(Settings):
         "input_resources": [],
         "processor_resources": [],
         "output_resources": [],
-        "tests": [],
     }
 
     input: Input | None = None
@@ -98,6 +97,9 @@ class Config(Settings):
 
     shutdown_timeout: Duration = 20.0
     """How long a stop may take before the run ends with status 1."""
+
+    tests: list[Any] = field(default_factory=list)
+    """Unit tests, which `streamproc test` runs and `streamproc validate` checks. A run leaves them alone."""
 
     @property
     def rejects_errors(self) -> bool:
