@@ -1,6 +1,7 @@
 """All that a plugin imports. The built-in components use the same names."""
 
 from streamproc.bloblang import Interpolation, Mapping, MappingError
+from streamproc.bloblang.library import Example, Lazy, Prepare, Query, State, function, method
 from streamproc.core.ack import Ack, Failures
 from streamproc.core.buffer import Buffer
 from streamproc.core.cache import Cache, CacheName, Entries
@@ -33,10 +34,12 @@ __all__ = [
     "Count",
     "Duration",
     "Entries",
+    "Example",
     "Failures",
     "FatalError",
     "Input",
     "Interpolation",
+    "Lazy",
     "Limiter",
     "Mapping",
     "MappingError",
@@ -45,8 +48,10 @@ __all__ = [
     "Output",
     "PartlyFailed",
     "Positive",
+    "Prepare",
     "Problem",
     "Processor",
+    "Query",
     "RateLimit",
     "RateLimitName",
     "Rejected",
@@ -54,6 +59,7 @@ __all__ = [
     "Scanner",
     "Secret",
     "Settings",
+    "State",
     "Step",
     "Timestamp",
     "Undeliverable",
@@ -63,4 +69,6 @@ __all__ = [
     "each_batch",
     "each_in_batch",
     "each_message",
+    "function",
+    "method",
 ]

@@ -23,6 +23,7 @@ assigned so far), `scope`, and `state` (a dict that belongs to one call in one b
 The return annotation is trusted. Any exception becomes a `MappingError` that names the call.
 """
 
+import inspect
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,6 +33,8 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar, Unpack
 
 from streamproc.bloblang.signatures import Lazy, Prepare, Query, Signature, read_signature
+from streamproc.core.errors import describe
+from streamproc.core.registry import announced
 
 __all__ = ["Example", "Lazy", "Prepare", "Query", "State", "function", "method"]
 
@@ -40,7 +43,12 @@ State: TypeAlias = dict[str, Any]
 F = TypeVar("F", bound=Callable[..., Any])
 
 _STDLIB = "streamproc.bloblang.stdlib."
+_BUILT_IN = "streamproc itself"
 INDEX = Path(__file__).with_name("stdlib") / "index.json"
+
+
+class Unavailable(ValueError):
+    """The plugin that should provide a function or method cannot be loaded."""
 
 
 class Example(NamedTuple):
@@ -95,6 +103,18 @@ class Declaration:
         module = self.implementation.__module__
         return module.removeprefix(_STDLIB) if module.startswith(_STDLIB) else ""
 
+    @property
+    def origin(self) -> str:
+        return _BUILT_IN if self.topic else self._namespace.get("__file__", self.implementation.__module__)
+
+    @property
+    def _namespace(self) -> dict[str, str]:
+        return getattr(inspect.unwrap(self.implementation), "__globals__", {})
+
+    def reloads(self, earlier: "Declaration") -> bool:
+        """Whether this comes from a later run of the same file, as when a program loads its plugins again."""
+        return self.origin == earlier.origin != _BUILT_IN and self._namespace is not earlier._namespace
+
     @cached_property
     def signature(self) -> Signature:
         return read_signature(self.implementation, has_receiver=self.kind == "method")
@@ -109,12 +129,35 @@ def _topics() -> dict[str, str]:
     return topics
 
 
+def _check_plugin(declaration: Declaration) -> None:
+    """Refuse at once what would otherwise fail in the middle of compiling or running a mapping."""
+    title = f'the {declaration.kind} "{declaration.name}"'
+    if inspect.iscoroutinefunction(declaration.implementation):
+        raise TypeError(f"{title} cannot be async; a processor can")
+    try:
+        _ = declaration.signature
+    except IndexError:
+        raise TypeError(f"{title} needs a first parameter, for the value that it is called on") from None
+
+
+def _holder(declaration: Declaration, name: str) -> str | None:
+    """Who has taken `name` already."""
+    if earlier := _declared.get((declaration.kind, name)):
+        return None if declaration.reloads(earlier) else earlier.origin
+    return _BUILT_IN if not declaration.topic and f"{declaration.kind} {name}" in _topics() else None
+
+
 def _declare(kind: Kind, examples: tuple[Example, ...], options: Options) -> Callable[[F], F]:
+    if any(map(callable, examples)):
+        raise TypeError(f"write @{kind}(), with brackets")
+
     def register(implementation: F) -> F:
         declaration = Declaration(kind, implementation, examples, options)
+        if not declaration.topic:
+            _check_plugin(declaration)
         for name in declaration.names:
-            if (kind, name) in _declared or (not declaration.topic and f"{kind} {name}" in _topics()):
-                raise ValueError(f'there is already a Bloblang {kind} named "{name}"')
+            if holder := _holder(declaration, name):
+                raise ValueError(f'there is already a Bloblang {kind} named "{name}", from {holder}; rename one')
         _declared.update({(kind, name): declaration for name in declaration.names})
         return implementation
 
@@ -130,13 +173,31 @@ def method(*examples: Example, **options: Unpack[Options]) -> Callable[[F], F]:
 
 
 def declarations() -> list[Declaration]:
-    """All of them, which imports every topic."""
+    """The built-ins, which imports every topic, and those of the plugins loaded so far."""
     for path in sorted(INDEX.parent.glob("[a-z]*.py")):
         import_module(_STDLIB + path.stem)
     return list(dict.fromkeys(_declared.values()))
 
 
+def names(kind: Kind) -> list[str]:
+    """Every name that a mapping can call, those of plugins that are not yet loaded included."""
+    declarations()
+    return sorted({name for its_kind, name in (*_declared, *announced()) if its_kind == kind})
+
+
+def _load_installed(kind: Kind, name: str) -> None:
+    # Every package that announces the name is loaded, so that a clash between them comes to light.
+    for provider in announced().get((kind, name), ()):
+        try:
+            provider.load()
+        except Exception as error:
+            raise Unavailable(f'cannot load the {kind} "{name}" from {provider.origin}: {describe(error)}') from None
+        if (kind, name) not in _declared:
+            raise Unavailable(f'{provider.origin} announces the {kind} "{name}" but does not define it')
+
+
 def find(kind: Kind, name: str) -> Declaration | None:
+    _load_installed(kind, name)
     if topic := _topics().get(f"{kind} {name}"):
         import_module(_STDLIB + topic)
     if (kind, name) not in _declared:

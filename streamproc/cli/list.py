@@ -2,28 +2,47 @@ import json
 
 import click
 
+from streamproc.bloblang import library
 from streamproc.cli.options import Options, plugin_options
 from streamproc.config.docstrings import summary
 from streamproc.core.registry import KINDS
 
 _PLURALS = [f"{kind}s" for kind in KINDS]
+_CALLS: dict[str, library.Kind] = {"functions": "function", "methods": "method"}
 
 
 @click.command("list")
-@click.argument("kinds", nargs=-1, type=click.Choice(_PLURALS))
+@click.argument("kinds", nargs=-1, type=click.Choice([*_PLURALS, *_CALLS]))
 @click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", help="How to print.")
 @plugin_options
 def command(options: Options, kinds: tuple[str, ...], form: str) -> None:
-    """List the components, those of plugins included."""
+    """List the components, or Bloblang's functions and methods, those of plugins included."""
     registry = options.loader.registry
-    listed = {plural: registry.components(plural.removesuffix("s")) for plural in kinds or _PLURALS}
+    broken: list[Exception] = []
+    listed = {
+        plural: _calls(_CALLS[plural], broken)
+        if plural in _CALLS
+        else {each.name: summary(each) for each in registry.components(plural.removesuffix("s"))}
+        for plural in kinds or _PLURALS
+    }
     if form == "json":
-        click.echo(json.dumps({plural: [each.name for each in found] for plural, found in listed.items()}))
+        click.echo(json.dumps({plural: list(summaries) for plural, summaries in listed.items()}))
     else:
         page = click.HelpFormatter(max_width=110)
-        for plural, components in listed.items():
+        for plural, summaries in listed.items():
             with page.section(plural):
-                page.write_dl([(component.name, summary(component)) for component in components])
+                page.write_dl(list(summaries.items()))
         click.echo(page.getvalue(), nl=False)
-    for error in registry.broken.values():
+    for error in (*registry.broken.values(), *broken):
         click.echo(f"warning: {error}", err=True)
+
+
+def _calls(kind: library.Kind, broken: list[Exception]) -> dict[str, str]:
+    summaries = {}
+    for name in library.names(kind):
+        try:
+            if declaration := library.find(kind, name):
+                summaries[name] = " ".join(declaration.doc.split("\n\n")[0].split())
+        except library.Unavailable as error:
+            broken.append(error)
+    return summaries

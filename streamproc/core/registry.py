@@ -4,7 +4,7 @@ import pkgutil
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from importlib.metadata import entry_points
 from importlib.util import module_from_spec, spec_from_file_location
@@ -28,6 +28,17 @@ class _Provider:
     load: Callable[[], ModuleType]
 
 
+@cache
+def announced() -> dict[tuple[str, str], list[_Provider]]:
+    """What installed packages offer through entry points, by kind and name. None of them is imported."""
+    offers: dict[tuple[str, str], list[_Provider]] = {}
+    for point in entry_points(group=ENTRY_POINT_GROUP):
+        kind, _, name = point.name.partition(".")
+        origin = f"the package {point.dist.name if point.dist else point.module}"
+        offers.setdefault((kind, name), []).append(_Provider(origin, partial(import_module, point.module)))
+    return offers
+
+
 class Registry:
     """Built-ins, the entry points of `installed` packages, and the plugin files or folders in `plugins`.
 
@@ -42,10 +53,9 @@ class Registry:
             for module in pkgutil.iter_modules([str(Path(__file__).parents[1] / f"{kind}s")]):
                 load = partial(import_module, f"streamproc.{kind}s.{module.name}")
                 self._add(kind, module.name.removesuffix("_"), _Provider("streamproc itself", load))
-        for point in entry_points(group=ENTRY_POINT_GROUP) if installed else ():
-            kind, _, name = point.name.partition(".")
-            origin = f"the package {point.dist.name if point.dist else point.module}"
-            self._add(kind, name, _Provider(origin, partial(import_module, point.module)))
+        for (kind, name), providers in announced().items() if installed else ():
+            for provider in providers:
+                self._add(kind, name, provider)
         for path in dict.fromkeys(Path(plugin).resolve() for plugin in plugins):
             for file in sorted(path.glob("*.py")) if path.is_dir() else [path]:
                 self._add_file(file)
