@@ -4,6 +4,7 @@ import click
 
 from streamproc.cli.options import Options, config_options
 from streamproc.cli.paths import config_files
+from streamproc.unittests.suite import check_file
 
 
 @click.command("validate")
@@ -11,14 +12,14 @@ from streamproc.cli.paths import config_files
 @click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", help="How to print.")
 @config_options
 def command(options: Options, paths: tuple[str, ...], form: str) -> None:
-    """Check configs without running them (alias: lint).
+    """Check configs and their unit tests without running them (alias: lint).
 
     PATHS are files, folders or globs. The status is 1 if there are errors, and 0 on warnings alone.
     """
     files = config_files([*paths, *([str(options.config)] if options.config else [])])
     if not files:
         raise click.UsageError("name a file, folder or glob to check")
-    diagnostics = [found for file in files for found in options.loader.load_file(file).diagnostics]
+    diagnostics = [found for file in files for found in check_file(file, options.loader)]
     errors = sum(diagnostic.severity == "error" for diagnostic in diagnostics)
     if form == "json":
         click.echo(json.dumps([diagnostic.as_json() for diagnostic in diagnostics], indent=2))

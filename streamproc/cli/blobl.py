@@ -1,0 +1,86 @@
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import click
+import msgspec
+
+from streamproc.bloblang import Mapping, MappingError
+from streamproc.bloblang.mapping import Run
+from streamproc.bloblang.values import DELETED, NOTHING
+from streamproc.cli.options import Options, plugin_options
+from streamproc.config.diagnostics import Report, Source
+from streamproc.core import json
+from streamproc.core.errors import FatalError, Undeliverable
+from streamproc.core.message import Message, NotJSON
+from streamproc.core.scope import Scope
+from streamproc.unittests.sources import compile_mapping, read_source
+
+
+@click.command("blobl")
+@click.argument("text", metavar="[MAPPING]", required=False)
+@click.option("-f", "--file", type=click.Path(path_type=Path, readable=False), help="Read the mapping from a file.")
+@click.option("-r", "--raw", is_flag=True, help="`this` is the line as bytes, not parsed as JSON.")
+@click.option("-p", "--pretty", is_flag=True, help="Indent results that are JSON.")
+@click.option(
+    "--max-token-length",
+    "longest",
+    type=click.IntRange(1, 2**40),
+    default=128 * 2**20,
+    metavar="BYTES",
+    help="The longest line. Default: 128 MiB.",
+)
+@plugin_options
+def command(options: Options, text: str | None, file: Path | None, raw: bool, pretty: bool, longest: int) -> None:
+    """Apply a Bloblang mapping to each line of stdin.
+
+    As in Bento, a deleted document leaves an empty line, and one that the mapping fails on is reported on stderr
+    and leaves the status at 0.
+    """
+    if bool(text) == bool(file):
+        raise click.UsageError("give one mapping: as MAPPING, or with -f FILE")
+    compiled = _compile(options, text or "", file).compiled("MAP")
+    run: Run = compiled.link(compiled.for_message, Scope(), {})
+    for number, line in _lines(longest):
+        try:
+            result = _apply(run, Message(line, _value=line) if raw else Message(line), pretty)
+        except (MappingError, Undeliverable, UnicodeError) as error:
+            click.echo(f"stdin:{number}: error: {error}", err=True)
+        else:
+            click.echo(result)
+
+
+def _compile(options: Options, text: str, file: Path | None) -> Mapping:
+    registry, report = options.loader.registry, Report()
+    source = read_source(file, report) if file else Source("<mapping>", text)
+    mapping = source and compile_mapping(source, file.parent if file else Path(), registry, report)
+    for diagnostic in report.diagnostics:
+        click.echo(diagnostic, err=True)
+    if mapping is None:
+        raise SystemExit(1)
+    return mapping
+
+
+def _lines(longest: int) -> Iterator[tuple[int, bytes]]:
+    for number, ended in enumerate(iter(partial(sys.stdin.buffer.readline, longest + len(b"\r\n")), b""), 1):
+        line = ended.removesuffix(b"\n").removesuffix(b"\r")
+        if len(line) > longest:
+            raise FatalError(f"line {number} of stdin is longer than {longest} bytes; raise --max-token-length")
+        yield number, line.removeprefix(b"\xef\xbb\xbf") if number == 1 else line
+
+
+def _apply(run: Run, message: Message, pretty: bool) -> bytes:
+    root, _ = run(message, None, 0, message)
+    if root is DELETED:
+        return b""
+    if root is NOTHING:
+        root = message.data
+        with suppress(NotJSON):
+            if not isinstance(message.value, str):
+                root = message.value
+    if isinstance(root, str | bytes):
+        return json.to_bytes(root)
+    document = json.encode(root)
+    return msgspec.json.format(document, indent=2) if pretty else document

@@ -1,0 +1,64 @@
+import asyncio
+from collections import Counter
+from textwrap import indent
+from typing import Any
+
+import click
+
+from streamproc.cli.options import Options, config_options
+from streamproc.cli.paths import config_files
+from streamproc.config.diagnostics import Report
+from streamproc.config.model import Logger
+from streamproc.core.clock import Clock
+from streamproc.core.errors import FatalError
+from streamproc.core.log import LEVELS
+from streamproc.engine.logs import open_log
+from streamproc.unittests.execution import run_test
+from streamproc.unittests.suite import read_tests, with_companions
+
+_COLOURS = {"-": "red", "+": "green"}
+
+
+@click.command("test")
+@click.argument("paths", nargs=-1, type=click.Path(readable=False))
+@click.option(
+    "--log",
+    "level",
+    type=click.Choice([*LEVELS, "ALL", "OFF", "NONE"], case_sensitive=False),
+    metavar="LEVEL",
+    help="Show what the processors log, from this level up.",
+)
+@config_options
+def command(options: Options, paths: tuple[str, ...], level: Any) -> None:
+    """Run the unit tests of configs.
+
+    PATHS are files, folders or globs. The status is 1 if a test fails, has a mistake in it, or none is found.
+    """
+    if options.overrides:
+        raise click.UsageError("--set does not apply to tests; give a test mocks or an environment")
+    files = config_files([*paths, *([str(options.config)] if options.config else [])])
+    if not files:
+        raise click.UsageError("name a file, folder or glob to test")
+    log = open_log(Logger(level=level or options.log_level or "OFF"), Clock())
+    counts: Counter[str] = Counter()
+    for file in with_companions(files):
+        report = Report()
+        for test in read_tests(file, options.loader.registry, report):
+            failures = asyncio.run(run_test(test, log))
+            counts["failed" if failures else "passed"] += 1
+            verdict = click.style("FAIL", fg="red") if failures else click.style("ok  ", fg="green")
+            click.echo(f"{verdict} {file}:{test.line}: {test.case.name}")
+            for failure in failures:
+                click.echo(indent("\n".join(map(_coloured, failure.split("\n"))), " " * 5))
+        for diagnostic in dict.fromkeys(map(str, report.diagnostics)):
+            click.echo(diagnostic)
+        counts["broken"] += report.has_errors
+    if not counts.total():
+        raise FatalError("no tests found; they go under tests: in a config, or beside it in NAME_bento_test.yaml")
+    broken = f", {counts['broken']} file(s) with errors" if counts["broken"] else ""
+    click.echo(f"{counts['passed']} passed, {counts['failed']} failed{broken}")
+    raise SystemExit(1 if counts["failed"] or counts["broken"] else 0)
+
+
+def _coloured(line: str) -> str:
+    return click.style(line, fg=_COLOURS.get(line[2:3]) if line.startswith("  ") else None)

@@ -1,0 +1,1 @@
+"""Unit tests of configs and mappings, in the format that Bento uses."""

@@ -1,0 +1,69 @@
+"""Finding and replacing parts of a config by label or JSON pointer. It needs no knowledge of any component."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from streamproc.config.nodes import Entries, Items, Node, Scalar
+from streamproc.core.errors import did_you_mean
+
+Steps = tuple[str, ...]
+
+
+class NotFound(Exception):
+    def __init__(self, message: str, hint: str) -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+def children(node: Node) -> dict[str, Node]:
+    if isinstance(node, Items):
+        return {str(index): item for index, item in enumerate(node.items)}
+    return {name: value for name, (_, value) in node.entries.items()} if isinstance(node, Entries) else {}
+
+
+def locate(root: Node, address: str) -> tuple[Steps, Node]:
+    file = root.span.source.name
+    if not address.startswith("/"):
+        labelled = dict(_labelled(root, ()))
+        if address not in labelled:
+            raise NotFound(f'nothing in {file} has the label "{address}"', did_you_mean(address, labelled))
+        return labelled[address]
+    steps = tuple(step.replace("~1", "/").replace("~0", "~") for step in address.split("/")[1:])
+    node = root
+    for depth, step in enumerate(steps):
+        if step not in (inside := children(node)):
+            hint = f"the list has {len(inside)} item(s)" if isinstance(node, Items) else did_you_mean(step, inside)
+            raise NotFound(f"{file} has nothing at /{'/'.join(steps[: depth + 1])}", hint)
+        node = inside[step]
+    return steps, node
+
+
+def _labelled(node: Node, steps: Steps) -> Iterator[tuple[str, tuple[Steps, Node]]]:
+    for step, child in children(node).items():
+        if step == "label" and isinstance(child, Scalar) and _may_be_component(steps):
+            yield child.text, (steps, node)
+        elif steps or not (step == "tests" or step.startswith("x-")):
+            yield from _labelled(child, (*steps, step))
+
+
+def _may_be_component(steps: Steps) -> bool:
+    """Tells a component from a map of the user's, such as headers, that has a key named `label`."""
+    return bool(steps) and (steps[-1].isdecimal() or steps[-1] in ("input", "output", "buffer"))
+
+
+def with_mock(root: Node, address: str, mock: Node) -> Node:
+    """`root` with `mock` at `address`. It keeps the label that was there, unless it has its own."""
+    steps, original = locate(root, address)
+    if isinstance(mock, Entries) and isinstance(original, Entries) and "label" in original.entries:
+        mock = replace(mock, entries={"label": original.entries["label"]} | mock.entries)
+    return _replaced(root, steps, mock)
+
+
+def _replaced(node: Node, steps: Steps, new: Node) -> Node:
+    # Copies on the way down, because an alias may share these nodes with other places.
+    if not steps:
+        return new
+    step, child = steps[0], _replaced(children(node)[steps[0]], steps[1:], new)
+    if isinstance(node, Entries):
+        return replace(node, entries=node.entries | {step: (node.entries[step][0], child)})
+    return Items(node.span, list((children(node) | {step: child}).values()))
