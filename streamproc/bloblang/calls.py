@@ -8,7 +8,7 @@ from streamproc.bloblang import library, syntax
 from streamproc.bloblang.code import Operand, either
 from streamproc.bloblang.context import Context, Mode
 from streamproc.bloblang.errors import blame
-from streamproc.bloblang.expressions import attempt, coalesce, expression, translate
+from streamproc.bloblang.expressions import attempt, coalesce, document, expression, translate
 from streamproc.bloblang.library import Declaration, Kind
 from streamproc.bloblang.signatures import REQUIRED, Parameter, Type
 from streamproc.bloblang.syntax import Call, Node
@@ -123,6 +123,9 @@ def _invoke(call: Call, declaration: Declaration, arguments: Arguments, context:
             return code.constant(declaration.implementation(*(operand.value for operand in operands)))
         except Exception as error:
             return context.report(f"{call.name.name}(): {blame(error).reason}", call)
+    if declaration.name == "json" and context.frame.mode is Mode.MUTATE and context.message == "message":
+        # Like `this`, it shows what the mutation has assigned so far.
+        return code.store(f"get({document(context).code}, {operands[0].code}, {context.quote(call)})")
     parts = [operand.code for operand in operands]
     parts += [f"{name}={_supplied(name, call, context)}" for name in signature.supplied]
     result = _guarded(f"{code.refer(declaration.implementation)}({', '.join(parts)})", call, context)
@@ -145,8 +148,8 @@ def _apply(target: Node, name: Operand, node: Node, context: Context) -> Operand
     if name.constant and name.value not in maps:
         return context.report(f'there is no map named "{name.value}"', node, did_you_mean(name.value, maps))
     function = maps[name.value] if name.constant else f"named_map(maps, {name.code})"
-    depth = "depth + 1" if context.frame.named else "1"
-    call = f"{function}({value.code}, {depth}, {context.message}, batch, {context.position}, meta)"
+    depth = "below, depth + 1" if context.frame.named else "0, 0"
+    call = f"{function}({depth}, {value.code}, {context.message}, batch, {context.position}, meta)"
     return context.code.store(call, absent=True)
 
 

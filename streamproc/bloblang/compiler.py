@@ -9,13 +9,15 @@ from typing import Any
 from streamproc.bloblang import calls, syntax  # noqa: F401 (importing `calls` registers their translation)
 from streamproc.bloblang.code import Operand
 from streamproc.bloblang.context import Context, Frame, Mode, Unit
-from streamproc.bloblang.errors import MAX_MAP_DEPTH
 from streamproc.bloblang.library import State
 from streamproc.bloblang.program import Program
 from streamproc.bloblang.runtime import NAMESPACE
 from streamproc.bloblang.statements import Statements
 from streamproc.core.errors import Remark, TextError
 from streamproc.core.scope import Scope
+
+_MAPS_PER_STACK = 40
+"""Leaves each level of recursion some 20 of Python's 1000 frames."""
 
 _RAISE = "except Exception as error: raise blame(error, None, line) from None"
 
@@ -76,8 +78,11 @@ class Compiled:
     def _write_map(self, name: str, definition: syntax.MapDefinition, frame: Frame) -> None:
         code = self._code
         body, setup = self._write(definition.body, Context(self._unit, frame, (Operand("value", absent=True),)))
-        with code.block(f"def {self._unit.map_names[name]}(value, depth, message, batch, index, meta)"):
-            code.emit(f"if depth > {MAX_MAP_DEPTH}: raise too_deep({code.refer(name)})")
+        function, given = self._unit.map_names[name], "value, message, batch, index, meta"
+        # `below` counts the maps being applied on other stacks, and `depth` those on this one.
+        with code.block(f"def {function}(below, depth, {given})"):
+            with code.block(f"if depth == {_MAPS_PER_STACK}"):
+                code.emit(f"return on_new_stack({code.refer(name)}, {function}, below + depth, {given})")
             code.emit(f"{setup}; root = NOTHING")
             with code.block("try", _RAISE):
                 code.body += body

@@ -2,7 +2,7 @@
 
 from streamproc.core.errors import describe
 
-MAX_MAP_DEPTH = 200
+MAX_MAP_DEPTH = 5000
 
 
 class MappingError(Exception):
@@ -41,7 +41,3 @@ def blame(error: Exception, origin: str | None = None, line: str = "") -> Mappin
         error.origin = origin
     error.line = error.line or line
     return error
-
-
-def too_deep(name: str) -> Runaway:
-    return Runaway(f'map "{name}" is applied more than {MAX_MAP_DEPTH} levels deep; does its recursion end?', "")

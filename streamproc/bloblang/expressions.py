@@ -85,7 +85,7 @@ def _object(node: syntax.Object, context: Context) -> Operand:
     return result
 
 
-def _document(context: Context, keys: Sequence[str] = ()) -> Operand:
+def document(context: Context, keys: Sequence[str] = ()) -> Operand:
     """The message's value, which may be `Unparsed`, for reading `keys` from."""
     context.unit.uses_this = True
     frame = context.frame
@@ -98,7 +98,7 @@ def _document(context: Context, keys: Sequence[str] = ()) -> Operand:
 def _this(node: Node, context: Context) -> Operand:
     if context.values:
         return context.values[-1]
-    this = _document(context)
+    this = document(context)
     context.code.emit(f"if type({this.code}) is Unparsed: {this.code}.fail({context.quote(node)})")
     return this
 
@@ -125,7 +125,7 @@ def _named(name: str, keys: tuple[str, ...], node: Node, context: Context) -> Op
     if parameter := dict(context.names).get(name):
         return _fields(parameter, keys, node, context)
     keys = keys if name == "this" else (name, *keys)
-    target = _document(context, keys) if keys and not context.values else _this(node, context)
+    target = document(context, keys) if keys and not context.values else _this(node, context)
     return _fields(target, keys, node, context)
 
 
@@ -332,7 +332,7 @@ def _match(node: syntax.Match, context: Context) -> Operand:
     elif context.values:
         subject = context.values[-1]
     else:
-        this = _document(context).code
+        this = document(context).code
         subject = code.store(f"None if type({this}) is Unparsed else {this}")
     inner = context.seeing(subject)
 
@@ -348,5 +348,5 @@ def _match(node: syntax.Match, context: Context) -> Operand:
 @translate.register
 def _template(node: syntax.Template, context: Context) -> Operand:
     parts = [expression(part, context) for part in node.parts]
-    texts = (p.code if p.surely(str) else f"to_text({f'present({p.code})' if p.absent else p.code})" for p in parts)
+    texts = (p.code if p.surely(str) else f"spelled({f'present({p.code})' if p.absent else p.code})" for p in parts)
     return context.code.store(f"{context.code.refer('')}.join([{', '.join(texts)}])", str)

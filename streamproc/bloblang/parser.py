@@ -1,6 +1,7 @@
 """Tokens to a syntax tree, by LALR tables that `generate.py` built ahead of time."""
 
 import json
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -77,7 +78,14 @@ def parse_mapping(text: str) -> list[syntax.TopLevel]:
         raise TextError(Remark("the mapping is empty", 0, len(text), "to leave messages as they are: root = this"))
     kinds = [token.kind for token in tokens]
     statements = {"=", "LET", "META", "MAP", "IMPORT", "FROM"}.intersection(kinds)
-    return _parse(text, tokens, "mapping" if statements else "query", tokens[-1].end)
+    try:
+        return _parse(text, tokens, "mapping" if statements else "query", tokens[-1].end)
+    except TextError:
+        # An `if` whose branches are all empty has nothing else to show that it is a statement.
+        if not statements and kinds[0] == "IF":
+            with suppress(TextError):
+                return _parse(text, tokens, "mapping", tokens[-1].end)
+        raise
 
 
 def parse_embedded(text: str, start: int) -> tuple[syntax.Node, int]:

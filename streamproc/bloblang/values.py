@@ -64,6 +64,18 @@ def present(value: Outcome) -> Value:
     return None if type(value) is Absence else value
 
 
+def escaped(document: str, html: bool = True) -> str:
+    """JSON with the escapes that Go adds so that it can stand in a web page."""
+    for character in "\u2028\u2029" + "<>&" * html:
+        document = document.replace(character, f"\\u{ord(character):04x}")
+    return document
+
+
+def spelled(value: Value) -> str:
+    """Any value as text, as `string()` and interpolations give it."""
+    return escaped(json.to_text(value)) if type(value) in (list, dict) else json.to_text(value)
+
+
 def as_string(value: Outcome, origin: str | None = None) -> str:
     if is_text(value):
         return json.to_text(value)

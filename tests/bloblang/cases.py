@@ -44,6 +44,7 @@ CASES = [
     ("root = if this.z { 1 }\nelse { 2 }", "2"),
     ("root = if this.n { 1 }", FAILS),
     ("if this.z { root = 1 }", FAILS),
+    ("if this.no {\n  # to come\n}", DOCUMENT),
     ("if this.no {\n  root.a = 1\n} else if this.n > 1\n{\n  root.b = 2\n} else {\n}\nroot.c = 3", '{"b":2,"c":3}'),
     ('root = match this.n { 1 => "one", this > 5 => "many", _ => "few" }', "many"),
     ("root = match {\n  this.no => 1\n  this.s => 2\n  _ => this.n\n}", "7"),
@@ -71,6 +72,7 @@ CASES = [
     ("meta = this.n", FAILS),
     # Maps and lambdas
     ('map f {\n  root = if this < 2 { 1 } else { this * (this - 1).apply("f") }\n}\nroot = this.n.apply("f")', "5040"),
+    ('map f {\n  root = if this == 0 { 0 } else { 1 + (this - 1).apply("f") }\n}\nroot = 4900.apply("f")', "4900"),
     ('map v { root = $x | "unseen" }\nlet x = 1\nroot = null.apply(this.o.k)', "unseen"),
     ("root = this.a.map_each(x -> this.a.filter(y -> y < x).sum())", "[0,1,3]"),
     ("root = this.a.map_each(if this > 1 { this * 2 })", "[1,4,6]"),
@@ -94,5 +96,11 @@ CASES = [
     ('root = [1, "a"].sort()', FAILS),
     ("root = this.a.slice(1, this.a.0)", FAILS),
     ('root = {"a": [1], "b": {}}.format_json("")', '{"a":[1],"b":{}}'),
+    (
+        'root = ["2024-02-29", "{} x", " [1] [2]", "1.x", "NaN 1", "[1"].map_each(t -> t.parse_json().catch("no"))',
+        '[2024,{},[1],"no","no","no"]',
+    ),
+    ('root = ["<"].format_json(">")', '[\n>"\\u003c"\n]'),
+    ('root = ["<&>"].string() + "<".string() + {"a": "<"}.bytes()', r'["\u003c\u0026\u003e"]<{"a":"\u003c"}'),
     ("root = [5, null, if false { 1 }, 0].map_each(n -> counter(set: n))", "[5,5,0]"),
 ]

@@ -93,7 +93,7 @@ def test_a_failure_names_line_path_and_types(bind, expression, payload, said):
 
 @pytest.mark.parametrize("body", ['this.apply("m") | this.apply("m")', '[1].map_each(x -> x.apply("m"))'])
 def test_runaway_recursion_stops_at_the_limit(bind, body):
-    with pytest.raises(MappingError, match="more than 200 levels"):
+    with pytest.raises(MappingError, match="more than 5000 levels"):
         bind(f'map m {{ root = {body} }}\nroot = 1.apply("m")').map()
 
 

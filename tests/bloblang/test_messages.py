@@ -28,6 +28,10 @@ def test_mutation_sees_its_own_changes_without_changing_the_original(bind):
     assert message.value == {"a": {"n": 1}, "keep": 0}
 
 
+def test_json_in_a_mutation_sees_what_is_assigned(bind):
+    assert bind('root.a = 2\nroot.b = json("a")').mutate(Message.of({"a": 1})).value == {"a": 2, "b": 2}
+
+
 def test_mutation_keeps_this_once_root_is_replaced(bind):
     result = bind("root.a = 2\nroot = {}\nroot.a = 3\nroot.b = this.a").mutate(Message.of({"a": 1}))
     assert result.value == {"a": 3, "b": 2}
@@ -86,6 +90,7 @@ def test_check_wants_a_boolean(bind):
         ("out/${! @topic }-${!this.n + 1}.json", b"out/t-3.json"),
         ('${! {"a": "}"}.a }${! this }${! if false { 1 } }', b'}{"n":2}null'),
         ("$ ${x} ${{! this.n }} ${! this.n }", b"$ ${x} ${! this.n } 2"),
+        ('${! "<" }${! ["<"] }', rb'<["\u003c"]'),
         ("${! @raw }", b"\xff"),
     ],
 )

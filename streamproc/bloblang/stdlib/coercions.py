@@ -5,7 +5,7 @@ import re
 
 from streamproc.bloblang.errors import MappingError
 from streamproc.bloblang.library import Example, method
-from streamproc.bloblang.values import Outcome, as_bool, is_number, mismatch, type_name
+from streamproc.bloblang.values import Outcome, as_bool, is_number, mismatch, spelled, type_name
 from streamproc.core import json
 from streamproc.core.values import Value
 
@@ -25,13 +25,13 @@ def type_(value: Outcome) -> str:
 @method(Example("root.id = this.id.string()", '{"id":12}', '{"id":"12"}'))
 def string(value: Value) -> str:
     """The value as text. Arrays and objects become JSON."""
-    return json.to_text(value)
+    return spelled(value)
 
 
 @method(Example("root = this.name.bytes().index(0)", '{"name":"Ada"}', "65"))
 def bytes_(value: Value) -> bytes:
     """The value as bytes. Arrays and objects become JSON."""
-    return json.to_bytes(value)
+    return json.to_bytes(spelled(value) if type(value) in (list, dict) else value)
 
 
 @method(Example("root = [this.a.number(), this.b.number(0)]", '{"a":"2.5","b":"?"}', "[2.5,0]"), rescue="default")

@@ -1,24 +1,36 @@
 """JSON inside a value."""
 
 import re
+from json import JSONDecoder
 
 import msgspec
 
 from streamproc.bloblang.errors import MappingError
 from streamproc.bloblang.library import Example, method
+from streamproc.bloblang.values import escaped
 from streamproc.core import json
 from streamproc.core.values import Value
 
+_NUMBER = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d*)?(?:[eE][-+]?\d*)?", re.ASCII)
 _INDENTATION = re.compile(rb"(?<=\n) +")
+
+
+def _first_value(text: str) -> Value:
+    """Bento never looks at what follows a value. msgspec cannot say where one ends, and the standard library can."""
+    number = _NUMBER.match(text)
+    return json.decode(text[: number.end() if number else JSONDecoder().raw_decode(text)[1]])
 
 
 @method(Example("root = this.body.parse_json().id", '{"body":"{\\"id\\":5}"}', "5"))
 def parse_json(text: bytes, use_number: bool = False) -> Value:
-    """The value that JSON text spells. Integers always stay exact, which is what `use_number` asks for."""
+    """The value that JSON text starts with. Integers always stay exact, which is what `use_number` asks for."""
     try:
         return json.decode(text)
     except json.DECODE_ERRORS as error:
-        raise MappingError(f"the text is not JSON: {error}") from None
+        try:
+            return _first_value(json.to_text(text).lstrip(" \t\r\n"))
+        except (ValueError, *json.DECODE_ERRORS):
+            raise MappingError(f"the text is not JSON: {error}") from None
 
 
 @method(
@@ -27,9 +39,7 @@ def parse_json(text: bytes, use_number: bool = False) -> Value:
 )
 def format_json(value: Value, indent: bytes = b"    ", no_indent: bool = False, escape_html: bool = True) -> bytes:
     """The value as JSON with sorted keys. `escape_html` writes `<`, `>` and `&` as escapes."""
-    document = json.encode(value)
+    document = escaped(json.encode(value).decode(), escape_html).encode()
     if indent and not no_indent:
         document = _INDENTATION.sub(lambda spaces: indent * len(spaces[0]), msgspec.json.format(document, indent=1))
-    for character in "\u2028\u2029" + "<>&" * escape_html:
-        document = document.replace(character.encode(), b"\\u%04x" % ord(character))
     return document

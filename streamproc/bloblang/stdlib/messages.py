@@ -4,7 +4,7 @@ from typing import Annotated
 
 from streamproc.bloblang import paths
 from streamproc.bloblang.library import Example, Prepare, function
-from streamproc.core.json import to_text
+from streamproc.bloblang.values import spelled
 from streamproc.core.message import Batch, Message
 from streamproc.core.values import Meta, Value
 
@@ -33,8 +33,8 @@ def metadata(key: str = "", *, message: Message) -> Value:
 
 def _as_text(metadata: Meta, key: str) -> Value:
     if key:
-        return to_text(metadata.get(key, "")) or None
-    return {name: to_text(value) for name, value in metadata.items()}
+        return spelled(metadata.get(key, "")) or None
+    return {name: spelled(value) for name, value in metadata.items()}
 
 
 @function(Example('root = meta("topic").or("none")', "{}", "none"), deprecated="metadata()")
