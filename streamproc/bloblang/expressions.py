@@ -338,7 +338,10 @@ def _match(node: syntax.Match, context: Context) -> Operand:
 
     def matches(test: Node) -> str:
         pattern = expression(test, inner)
-        if pattern.constant:
+        while isinstance(test, syntax.Group):
+            test = test.body
+        # A call is a condition even if its result is known now.
+        if pattern.constant and isinstance(test, syntax.Literal | syntax.Array | syntax.Object | syntax.Chain):
             return _binary("==", subject, pattern, test, inner).code
         return f"{code.hold(pattern)} is True"
 

@@ -49,6 +49,8 @@ CASES = [
     ('root = match this.n { 1 => "one", this > 5 => "many", _ => "few" }', "many"),
     ("root = match {\n  this.no => 1\n  this.s => 2\n  _ => this.n\n}", "7"),
     ('root = match {"a": 1} {\n  {"a": 2} => "two"\n  {"a": 1} => "one"\n}', "one"),
+    ('root = match this.n { 1.(true) => "condition", _ => "literal" }', "condition"),
+    ('root = match this.n { (3 + 4) => "literal", _ => "condition" }', "literal"),
     ('root = match 5 { this == null => "none", this > 1 => "more" }', "more"),
     ("root = match this.n {\n" + "".join(f"  {n} => {n * n}\n" for n in range(30, 0, -1)) + "}", "49"),
     ("root.a = match this.n { 1 => 1 }\nroot.b = 2", '{"b":2}'),

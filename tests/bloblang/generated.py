@@ -155,6 +155,12 @@ class Generator:
             elif not named:
                 break
         text = f"{self.pick(declaration.names)}({', '.join(arguments)})"
+        if declaration.name == "set":
+            # Bento's changes the object that it is given, even a literal, so it gets a copy.
+            return f"this.o.string().parse_json(true).{text}"
+        if declaration.name == "compress":
+            # The bytes differ, so what must agree is whether it fails and what they hold.
+            text += f".decompress({arguments[0]})"
         if declaration.name in UNORDERED:
             text += ".sort_by(each -> [each].string())"
         return f"{self.argument(signature.receiver, known, depth)}.{text}" if signature.receiver else text
