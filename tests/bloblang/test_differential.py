@@ -127,7 +127,7 @@ def theirs(cases):
     refused = {
         int(line) // LINES_PER_CASE - 1 for line in re.findall(r"bento\.yaml\((\d+),", linted.stdout + linted.stderr)
     }
-    results = {n: refused(pending.pop(n)) for n in refused}
+    results = {n: refused(pending.pop(n)) for n in faulty}
     while pending:
         write_config(pending)
         lines = [json.dumps({"case": n, "payloads": case.payloads}) + "\n" for n, case in pending.items()]
