@@ -7,9 +7,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self, cast
 
-from streamproc.clients.regex import Regex
 from streamproc.clients.scanning import LONGEST_RECORD
 from streamproc.core.fields import Parsed
+from streamproc.core.regex import Regex
 from streamproc.core.registry import builtin
 from streamproc.plugin import ByteStream, Chunk, Chunks, Context, Message, Positive, Problem, Scanner, Settings
 

@@ -2,7 +2,7 @@
 
 from dataclasses import field
 
-from streamproc.clients.regex import Regex
+from streamproc.core.regex import Regex
 from streamproc.core.values import Meta
 from streamproc.plugin import Settings
 

@@ -4,12 +4,12 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppres
 from dataclasses import field, replace
 from functools import cache
 
-from streamproc.clients.regex import Regex
 from streamproc.core.durations import format_duration
 from streamproc.core.errors import describe
 from streamproc.core.follower import Delivery, Follower
 from streamproc.core.output import attach_output
 from streamproc.core.patience import Patience
+from streamproc.core.regex import Regex
 from streamproc.core.sink import Flush, Sink
 from streamproc.core.tasks import in_background
 from streamproc.plugin import Ack, Chunk, Context, Duration, Failures, Output, Problem

@@ -1,8 +1,8 @@
 from itertools import pairwise
 
-from streamproc.clients.regex import Regex
 from streamproc.clients.scanning import LONGEST_RECORD, unreadable
 from streamproc.clients.text import TextFormat, too_long
+from streamproc.core.regex import Regex
 from streamproc.plugin import ByteStream, Chunk, Chunks, Context, Positive, Scanner
 
 _LOOKAHEAD = 64 * 1024

@@ -1,6 +1,6 @@
 from typing import Annotated, ClassVar
 
-from streamproc.clients.regex import Regex
+from streamproc.core.regex import Regex
 from streamproc.plugin import ByteStream, Chunks, Context, FatalError, Scanner, Settings, Within
 
 

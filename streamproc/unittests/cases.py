@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from streamproc.bloblang import Mapping
-from streamproc.clients.regex import Regex
 from streamproc.core import json
 from streamproc.core.fields import Problem, Settings
 from streamproc.core.message import Message
+from streamproc.core.regex import Regex
 
 DEFAULT_TARGET = "/pipeline/processors"
 

@@ -12,10 +12,10 @@ import msgspec
 from streamproc.bloblang import Mapping
 from streamproc.bloblang.errors import MappingError
 from streamproc.bloblang.values import equal
-from streamproc.clients.regex import Regex
 from streamproc.core import json
 from streamproc.core.errors import Undeliverable, describe
 from streamproc.core.message import Batch, Message, NotJSON
+from streamproc.core.regex import Regex
 from streamproc.core.scope import Scope
 from streamproc.core.values import Meta, Value
 from streamproc.unittests.cases import Expected

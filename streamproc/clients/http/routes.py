@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Self
 
-from streamproc.clients.regex import Regex
 from streamproc.core.fields import Parsed
+from streamproc.core.regex import Regex
 from streamproc.plugin import FatalError
 
 _PARAMETER = re.compile(r"\{([^{}:]+)(?::((?:[^{}]|\{[^{}]*\})+))?\}")

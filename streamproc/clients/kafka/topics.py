@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from streamproc.clients.kafka.access import comma_separated
-from streamproc.clients.regex import Regex
+from streamproc.core.regex import Regex
 from streamproc.plugin import Problem
 
 OLDEST, NEWEST = -2, -1
