@@ -28,7 +28,7 @@ def locate(root: Node, address: str) -> tuple[Steps, Node]:
         if address not in labelled:
             raise NotFound(f'nothing in {file} has the label "{address}"', did_you_mean(address, labelled))
         return labelled[address]
-    steps = tuple(step.replace("~1", "/").replace("~0", "~") for step in address.split("/")[1:])
+    steps = tuple(map(_unescaped, address.split("/")[1:]))
     node = root
     for depth, step in enumerate(steps):
         if step not in (inside := children(node)):
@@ -53,17 +53,34 @@ def _may_be_component(steps: Steps) -> bool:
 
 def with_mock(root: Node, address: str, mock: Node) -> Node:
     """`root` with `mock` at `address`. It keeps the label that was there, unless it has its own."""
+    if steps := _vacancy(root, address):
+        return _replaced(root, steps, mock)
     steps, original = locate(root, address)
     if isinstance(mock, Entries) and isinstance(original, Entries) and "label" in original.entries:
         mock = replace(mock, entries={"label": original.entries["label"]} | mock.entries)
     return _replaced(root, steps, mock)
 
 
+def _vacancy(root: Node, address: str) -> Steps:
+    """The steps of a pointer that adds something: `-` at the end of a list, or a new field in a list's item."""
+    outer, _, last = address.rpartition("/")
+    if not outer.startswith("/"):
+        return ()
+    steps, parent = locate(root, outer)
+    step = _unescaped(last)
+    adds_field = isinstance(parent, Entries) and step not in parent.entries and any(map(str.isdecimal, steps))
+    return (*steps, step) if adds_field or (isinstance(parent, Items) and step == "-") else ()
+
+
+def _unescaped(step: str) -> str:
+    return step.replace("~1", "/").replace("~0", "~")
+
+
 def _replaced(node: Node, steps: Steps, new: Node) -> Node:
     # Copies on the way down, because an alias may share these nodes with other places.
-    if not steps:
-        return new
-    step, child = steps[0], _replaced(children(node)[steps[0]], steps[1:], new)
+    step, rest = steps[0], steps[1:]
+    child = _replaced(children(node)[step], rest, new) if rest else new
     if isinstance(node, Entries):
-        return replace(node, entries=node.entries | {step: (node.entries[step][0], child)})
+        key = node.entries[step][0] if step in node.entries else Scalar.named(step, new.span)
+        return replace(node, entries=node.entries | {step: (key, child)})
     return Items(node.span, list((children(node) | {step: child}).values()))

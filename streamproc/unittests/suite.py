@@ -62,12 +62,8 @@ def check_file(path: Path, loader: Loader) -> list[Diagnostic]:
     if path.is_file() or not own:
         read_tests(path, loader.registry, report)
     # Each test reads the config afresh, and would repeat what is wrong at a place in it.
-    by_place: dict[tuple[str, int, int], list[Diagnostic]] = {}
-    for found in report.diagnostics:
-        by_place.setdefault(_place(found), []).append(found)
-    for found in own:
-        by_place.pop(_place(found), None)
-    return [*own, *{str(found): found for group in by_place.values() for found in group}.values()]
+    known = set(map(_place, own))
+    return [*own, *{str(found): found for found in report.diagnostics if _place(found) not in known}.values()]
 
 
 def _place(found: Diagnostic) -> tuple[str, int, int]:
@@ -154,6 +150,8 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
             raise _BadEnvironment(describe(error)) from None
         yield
     finally:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)
+        for name in variables:
+            if name in before:
+                os.environ[name] = before[name]
+            elif name in os.environ:
+                del os.environ[name]
