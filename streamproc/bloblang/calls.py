@@ -103,6 +103,8 @@ def _argument(call: Call, parameter: Parameter, node: Node | None, context: Cont
 def _supplied(name: str, call: Call, context: Context) -> str:
     if name == "scope":
         return "scope"
+    if name == "folder":
+        return context.code.refer(context.frame.source.folder)
     if name == "state":
         state = context.code.name("state")
         context.unit.states[state] = id(call)
@@ -167,8 +169,17 @@ def _from_all(target: Node, context: Context) -> Operand:
     return results
 
 
+def _variable(name: Operand, context: Context) -> Operand:
+    code = context.code
+    slots = ", ".join(f"{code.refer(known)}: {slot}" for known, slot in context.frame.variables.items())
+    found = code.store(f"{{{slots}}}.get({name.code}, UNSET)")
+    return code.store(f"undefined({name.code}) if {found.code} is UNSET else {found.code}")
+
+
 def _inline(call: Call, name: str, arguments: Arguments, context: Context) -> Operand:
     target = call.target
+    if name == "var":
+        return _variable(_argument(call, *arguments[0], context), context)
     if target is None:
         return context.code.constant(DELETED if name == "deleted" else NOTHING)
     if name == "not":

@@ -19,7 +19,8 @@ Arguments are checked and converted as their annotations say, at compile time wh
     Annotated[T, Prepare(str, make)]    a `str`, passed through `make`, as for a regular expression
 
 Keyword-only parameters are supplied by name: `message`, `batch`, `index`, `new_meta` (the metadata as
-assigned so far), `scope`, and `state` (a dict that belongs to one call in one bound mapping).
+assigned so far), `scope`, `state` (a dict that belongs to one call in one bound mapping), and `folder`
+(that of the file in which the call is written).
 The return annotation is trusted. Any exception becomes a `MappingError` that names the call.
 """
 

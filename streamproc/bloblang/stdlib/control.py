@@ -15,6 +15,11 @@ def nothing() -> None:
     """Skips the assignment, as an `if` without a matching branch does."""
 
 
+@function(Example('let rate = 2\nroot = var("rate")', "{}", "2"), inline=True)
+def var(name: str) -> None:
+    """The value of a variable, like `$name`, where the name may be computed."""
+
+
 @function(Example('root = throw("out of stock").catch(why -> why)', "{}", "out of stock"))
 def throw(why: str) -> Value:
     """Fails with the given text."""
