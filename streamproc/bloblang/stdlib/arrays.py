@@ -1,5 +1,6 @@
 """Arrays, and the methods that treat strings and objects as collections too."""
 
+from collections.abc import Iterator
 from functools import cmp_to_key
 
 from streamproc.bloblang.errors import MappingError
@@ -151,3 +152,64 @@ def slice_(value: str | bytes | list[Value], low: int, high: int | None = None) 
     if start > stop or (high is not None and 0 < high <= low):
         raise MappingError(f"the lower bound {low} is not below the upper bound {stop}")
     return to_text(items[start:stop]) if isinstance(value, str) else items[start:stop]
+
+
+@method(Example("root = this.concat([2], [3, 4])", "[1]", "[1,2,3,4]"))
+def concat(items: list[Value], *others: list[Value]) -> list[Value]:
+    """The array followed by the elements of other arrays."""
+    return [item for part in (items, *others) for item in part]
+
+
+@method(Example('root = this.zip(["a", "b"])', "[1,2]", '[[1,"a"],[2,"b"]]'))
+def zip_(items: list[Value], *others: list[Value]) -> list[Value]:
+    """Arrays of one length as rows: all their first elements, then all their second ones, and so on."""
+    if not others:
+        raise MappingError("expected at least one array to zip with")
+    for other in others:
+        if len(other) != len(items):
+            raise MappingError(f"expected arrays of one length, found {len(items)} and {len(other)}")
+    return list(map(list, zip(items, *others, strict=True)))
+
+
+@method(Example("root = this.enumerated()", '["a"]', '[{"index":0,"value":"a"}]'))
+def enumerated(items: list[Value]) -> list[Value]:
+    """Each element as an object with its `index` and its `value`."""
+    return [{"index": position, "value": item} for position, item in enumerate(items)]
+
+
+def _positions(items: list[Value], test: Query) -> Iterator[int]:
+    return (position for position, item in enumerate(items) if only_bool(test(item)))
+
+
+@method(Example("root = [this.find(5), this.find(6)]", "[4,5,5]", "[1,-1]"))
+def find(items: list[Value], value: Value) -> int:
+    """The index of the first element that equals `value`, or -1."""
+    return find_by(items, lambda item: equal(value, item))
+
+
+@method(Example("root = this.find_all(5)", "[4,5,5]", "[1,2]"))
+def find_all(items: list[Value], value: Value) -> list[int]:
+    """The indexes of the elements that equal `value`."""
+    return find_all_by(items, lambda item: equal(value, item))
+
+
+@method(Example("root = this.find_by(n -> n > 4)", "[4,5,6]", "1"))
+def find_by(items: list[Value], query: Query) -> int:
+    """The index of the first element for which `query` is true, or -1."""
+    return next(_positions(items, query), -1)
+
+
+@method(Example("root = this.find_all_by(n -> n > 4)", "[4,5,6]", "[1,2]"))
+def find_all_by(items: list[Value], query: Query) -> list[int]:
+    """The indexes of the elements for which `query` is true."""
+    return list(_positions(items, query))
+
+
+@method(
+    Example("root = this.split_by(n -> n < 0)", "[1,2,-1,3]", "[[1,2],[3]]"),
+    Example('root = this.code.split_by(c -> "-/".contains(c))', '{"code":"a-b/c"}', '["a","b","c"]'),
+)
+def split_by(value: str | bytes | list[Value], predicate: Query) -> list[Value]:
+    """The parts between the elements, characters or bytes for which `predicate` is true."""
+    cuts = [position for position, item in enumerate(value) if predicate(item) is True]
+    return [value[start + 1 : stop] for start, stop in zip([-1, *cuts], [*cuts, len(value)], strict=True)]

@@ -17,7 +17,7 @@ def cache_get(resource: str, key: str, *, scope: Scope) -> bytes:
     return value
 
 
-@function(Example('let saved = cache_set("users", this.id, this.name).catch(null)', '{"id":"7","name":"a"}'))
+@function(Example('root.saved = (cache_set("users", this.id, "Ada") == null).catch(false)', '{"id":"7"}'))
 def cache_set(resource: str, key: str, value: bytes, *, scope: Scope) -> None:
     """Set a key in a cache."""
     scope.cache(resource).set(key, value)
@@ -30,7 +30,7 @@ def cache_add(resource: str, key: str, value: bytes, *, scope: Scope) -> None:
         raise MappingError(KEY_TAKEN)
 
 
-@function(Example('let removed = cache_delete("users", this.id).catch(null)', '{"id":"7"}'))
+@function(Example('root.removed = (cache_delete("users", this.id) == null).catch(false)', '{"id":"7"}'))
 def cache_delete(resource: str, key: str, *, scope: Scope) -> None:
     """Remove a key from a cache, if it is there."""
     scope.cache(resource).delete(key)
