@@ -9,7 +9,6 @@ from typing import Any, Self
 from streamproc.aggregates import accumulators as kept
 from streamproc.aggregates.quantiles import Distribution
 from streamproc.bloblang import library, syntax
-from streamproc.bloblang.bento_names import BENTO_NAMES
 from streamproc.bloblang.query import Query, parse_expression, with_children
 from streamproc.bloblang.syntax import Node
 from streamproc.bloblang.values import is_number
@@ -99,7 +98,7 @@ class Aggregate(Parsed):
             if name in _FUNCTIONS:
                 self.terms.append(_term(self.source, node))
                 return syntax.Variable(node.start, node.end, f"#{len(self.terms) - 1}")
-            if not library.find("function", name) and name not in BENTO_NAMES["function"]:
+            if not library.find("function", name):
                 raise _refuse(f'there is no aggregate "{name}"', node.name, did_you_mean(name, _FUNCTIONS) or _ALL)
         return with_children(node, self._take_terms)
 

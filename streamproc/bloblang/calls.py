@@ -20,12 +20,7 @@ Arguments = list[tuple[Parameter, Node | None]]
 
 
 def _report_unknown(kind: Kind, name: syntax.Name, context: Context) -> None:
-    from streamproc.bloblang.bento_names import BENTO_NAMES
-
     other: Kind = "method" if kind == "function" else "function"
-    if name.name in BENTO_NAMES[kind]:
-        context.report(f"Bento's {kind} {name.name}() is not supported yet", name)
-        return
     if library.find(other, name.name):
         hint = f"it is a {other}: write {'value.' * (other == 'method')}{name.name}()"
     else:

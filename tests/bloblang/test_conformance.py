@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from streamproc.bloblang import Mapping, MappingError
-from streamproc.core.errors import TextError
 from streamproc.core.message import Message
 from streamproc.core.scope import Scope
 
@@ -25,12 +24,7 @@ def comparable(text):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["topic"])
 def test_gives_the_documented_result(case):
-    try:
-        mapping = Mapping.parse(case["mapping"]).bind(Scope())
-    except TextError as error:
-        if all("is not supported yet" in remark.message for remark in error.remarks):
-            pytest.skip("needs a function or method that is not supported yet")
-        raise
+    mapping = Mapping.parse(case["mapping"]).bind(Scope())
     for step in case["steps"]:
         message = Message(step["in"].encode())
         if "error" in step:

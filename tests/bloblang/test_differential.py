@@ -124,7 +124,7 @@ def theirs(cases):
     linted = bento("lint", "bento.yaml")
     if "panic" in linted.stderr:
         return in_halves(cases)
-    refused = {
+    faulty = {
         int(line) // LINES_PER_CASE - 1 for line in re.findall(r"bento\.yaml\((\d+),", linted.stdout + linted.stderr)
     }
     results = {n: refused(pending.pop(n)) for n in faulty}

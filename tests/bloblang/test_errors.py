@@ -30,7 +30,6 @@ def test_all_problems_are_reported_at_once():
 @pytest.mark.parametrize(
     ("text", "place", "said"),
     [
-        ("root = this.parse_parquet()", "parse_parquet", "Bento's method parse_parquet() is not supported yet"),
         ("root = uppercase()", "uppercase", "it is a method"),
         ("root = range(1)", "range", "needs a value for stop"),
         ("root = range(1, stop: 2)", "stop: 2", "all the arguments of a call or none"),

@@ -17,8 +17,16 @@ def as_plugin(monkeypatch):
     monkeypatch.setattr(library, "_declared", dict(library._declared))
 
 
+@pytest.fixture
+def keys_in_environment(monkeypatch, key_pairs):
+    monkeypatch.setenv("JWT_SECRET", "known to both sides")
+    for kind, pair in key_pairs.items():
+        for part, text in pair.items():
+            monkeypatch.setenv(f"{kind}_{part.upper()}", text)
+
+
 @pytest.mark.parametrize("declaration", library.declarations(), ids=lambda each: each.name)
-def test_each_is_documented_by_examples_that_hold(bind, declaration):
+def test_each_is_documented_by_examples_that_hold(bind, keys_in_environment, declaration):
     assert declaration.doc and declaration.examples
     for example in declaration.examples:
         assert f"{declaration.name}(" in example.mapping

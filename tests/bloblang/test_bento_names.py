@@ -1,13 +1,17 @@
-"""The names of Bento's functions and methods, to tell one that is missing here from a misspelling."""
+"""Every function and method of Bento 1.20 exists here, with its deprecated and older names."""
 
-_FUNCTIONS = """
+import pytest
+
+from streamproc.bloblang import library
+
+FUNCTIONS = """
 batch_index batch_size cache_add cache_delete cache_get cache_set content cosine_similarity count counter
 deleted env error error_source_label error_source_path error_source_type errored fake file file_rel
 file_rel_json flow_id hostname json ksuid meta metadata nanoid nothing now pi random_int range root_meta
 snowflake_id throw timestamp_unix timestamp_unix_micro timestamp_unix_milli timestamp_unix_nano tracing_id
 tracing_span ulid uuid_v4 var
 """
-_METHODS = """
+METHODS = """
 abs all any append apply array assign bloblang bool bytes capitalize catch ceil collapse compare_argon2
 compare_bcrypt compress concat contains cos decode decompress decrypt_aes diff encode encrypt_aes enumerated
 escape_html escape_url_query exists explode filepath_join filepath_split filter find find_all find_all_by
@@ -29,4 +33,9 @@ ts_sub_iso8601 ts_tz ts_unix ts_unix_micro ts_unix_milli ts_unix_nano type uint1
 unescape_html unescape_url_query unique unquote uppercase values with without zip
 """
 
-BENTO_NAMES = {"function": frozenset(_FUNCTIONS.split()), "method": frozenset(_METHODS.split())}
+
+@pytest.mark.parametrize(
+    ("kind", "names"), [("function", FUNCTIONS), ("method", METHODS)], ids=["functions", "methods"]
+)
+def test_none_of_bentos_names_is_missing(kind, names):
+    assert set(names.split()) - set(library.names(kind)) == set()

@@ -1,0 +1,125 @@
+"""Regular expressions, in RE2's syntax. They are matched against bytes, which saves converting each position."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Annotated, Any
+
+from streamproc.bloblang.library import Example, Prepare, method
+from streamproc.bloblang.stdlib.strings import check_length, like
+from streamproc.core.json import to_bytes, to_text
+from streamproc.core.regex import Regex
+from streamproc.core.values import Value
+
+_REFERENCE = re.compile(r"\$(\$|\w+|\{\w+\})")
+
+
+class _Pattern:
+    def __init__(self, source: str) -> None:
+        compiled = Regex(source).compiled
+        self.search = compiled.search
+        names = {number: name for name, number in compiled.groupindex.items()}
+        self.keys = [names.get(number, str(number)) for number in range(compiled.groups + 1)]
+        self.numbers = {str(number): number for number in range(compiled.groups + 1)} | compiled.groupindex
+
+    def matches(self, data: bytes) -> Iterator[Any]:
+        """Unlike `finditer`, it leaves out an empty match that touches the one before, and splits no character."""
+        at, previous_end = 0, -1
+        while at <= len(data) and (match := self.search(data, at)):
+            start, end = match.span()
+            if end > previous_end:
+                yield match
+            at = previous_end = end
+            if start == end:
+                at += len(to_bytes(to_text(data[end : end + 4])[:1])) or 1
+
+    def groups(self, match: Any) -> list[Value]:
+        return [to_text(match[number] or b"") for number in range(len(self.keys))]
+
+    def named_groups(self, match: Any, original: str | bytes) -> dict[str, Value]:
+        return {key: like(original, group) for key, group in zip(self.keys, self.groups(match), strict=True)}
+
+
+# Cached for patterns that come from a variable or a message.
+Pattern = Annotated[_Pattern, Prepare(str, lru_cache(128)(_Pattern))]
+
+
+def _template(value: str) -> list[bytes | str]:
+    """Literal bytes, and the names of groups."""
+    parts: list[bytes | str] = []
+    for position, part in enumerate(_REFERENCE.split(value)):
+        parts.append(part.strip("{}") if position % 2 and part != "$" else to_bytes(part))
+    return [part for part in parts if part]
+
+
+@method(Example('root = this.code.re_match("^[A-Z]{2}[0-9]+$")', '{"code":"NL42"}', "true"))
+def re_match(text: bytes, pattern: Pattern) -> bool:
+    """Whether `pattern` matches anywhere in the text."""
+    return pattern.search(text) is not None
+
+
+@method(Example('root = this.post.re_find_all("#[a-z]+")', '{"post":"#new and #cheap"}', '["#new","#cheap"]'))
+def re_find_all(text: bytes, pattern: Pattern) -> list[Value]:
+    """Every match of `pattern`, from left to right and without overlaps."""
+    return [to_text(match[0]) for match in pattern.matches(text)]
+
+
+@method(
+    Example(
+        'root = this.line.re_find_all_submatch("([a-z])=([0-9])")',
+        '{"line":"a=1 b=2"}',
+        '[["a=1","a","1"],["b=2","b","2"]]',
+    )
+)
+def re_find_all_submatch(text: bytes, pattern: Pattern) -> list[Value]:
+    """An array for every match: the whole of it, then each group. A group that took no part is empty."""
+    return [pattern.groups(match) for match in pattern.matches(text)]
+
+
+@method(
+    Example(
+        'root = this.size.re_find_object("(?P<width>[0-9]+)x([0-9]+)")',
+        '{"size":"80x24"}',
+        '{"0":"80x24","2":"24","width":"80"}',
+    )
+)
+def re_find_object(text: str | bytes, pattern: Pattern) -> dict[str, Value]:
+    """The groups of the first match by name, or else by number, with the whole as `0`. Empty if nothing matches."""
+    match = pattern.search(to_bytes(text))
+    return pattern.named_groups(match, text) if match else {}
+
+
+@method(
+    Example(
+        'root = this.post.re_find_all_object("@(?P<user>[a-z]+)")',
+        '{"post":"@ada, @bo"}',
+        '[{"0":"@ada","user":"ada"},{"0":"@bo","user":"bo"}]',
+    )
+)
+def re_find_all_object(text: str | bytes, pattern: Pattern) -> list[Value]:
+    """An object for every match, as `re_find_object` gives for the first."""
+    return [pattern.named_groups(match, text) for match in pattern.matches(to_bytes(text))]
+
+
+@method(
+    Example('root = this.name.re_replace_all("([a-z]+), ([a-z]+)", "${2}_$1")', '{"name":"king, ada"}', "ada_king"),
+    aliases=("re_replace",),
+)
+def re_replace_all(text: bytes, pattern: Pattern, value: Annotated[list[bytes | str], Prepare(str, _template)]) -> str:
+    """The text with every match replaced by `value`.
+
+    There, `$1` or `${1}` is a group by number, `$name` or `${name}` one by name, and `$$` a dollar sign. A name is as
+    long as it can be, so `$1x` means `${1x}`. A group that does not exist is empty.
+    """
+    result, done = bytearray(), 0
+    for match in pattern.matches(text):
+        result += text[done : match.start()]
+        done = match.end()
+        for part in value:
+            if isinstance(part, bytes):
+                result += part
+            elif part in pattern.numbers:
+                result += match[pattern.numbers[part]] or b""
+            if len(result) > len(text):
+                check_length(len(result))
+    return to_text(bytes(result) + text[done:])
