@@ -14,6 +14,23 @@ Meta: TypeAlias = Mapping[str, Value]
 
 NANOS = 1_000_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+CYCLE_YEARS, CYCLE_SECONDS = 400, 146_097 * 86_400
+"""The calendar repeats after this long."""
+_EARLIEST, _LATEST = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (2, 9999))
+
+
+def year_and_moment(unix: int, zone: tzinfo) -> tuple[int, datetime]:
+    """The year of an instant, and a `datetime` that is right in all but its year.
+
+    `datetime` stops at the years 1 and 9999, yet a time without a date lies in the year 0, and milliseconds
+    taken for seconds lie far ahead. Those are moved by whole cycles.
+    """
+    if _EARLIEST <= unix < _LATEST:
+        moment = datetime.fromtimestamp(unix, zone)
+        return moment.year, moment
+    cycles = (unix - (_EARLIEST if unix < 0 else _LATEST - CYCLE_SECONDS)) // CYCLE_SECONDS
+    moment = datetime.fromtimestamp(unix - cycles * CYCLE_SECONDS, zone)
+    return moment.year + cycles * CYCLE_YEARS, moment
 
 
 class Timestamp:
@@ -35,9 +52,10 @@ class Timestamp:
 
     def __str__(self) -> str:
         """RFC 3339, with as many decimals as it takes."""
-        text = self.datetime().isoformat(timespec="seconds")
+        year, moment = year_and_moment(self.nanos // NANOS, self.zone)
+        text = moment.isoformat()
         fraction = f".{self.nanos % NANOS:09}".rstrip("0").rstrip(".")
-        return text[:19] + fraction + text[19:25].replace("+00:00", "Z")
+        return f"{year:0{4 + (year < 0)}}" + text[4:19] + fraction + text[19:25].replace("+00:00", "Z")
 
     def __repr__(self) -> str:
         return f"Timestamp({self})"

@@ -8,7 +8,7 @@ from msgspec import msgpack
 
 from streamproc.core.chunk import Chunk
 from streamproc.core.message import Failure, Message
-from streamproc.core.values import Timestamp, Value
+from streamproc.core.values import NANOS, Timestamp, Value, year_and_moment
 
 _TIMESTAMP, _LONG_INTEGER, _RAW_TEXT = 1, 2, 3
 
@@ -49,7 +49,7 @@ def _extended(value: Value) -> Value:
     if isinstance(value, list | tuple):
         return [_extended(item) for item in value]
     if isinstance(value, Timestamp):
-        offset = value.datetime().utcoffset() or timedelta()
+        offset = year_and_moment(value.nanos // NANOS, value.zone)[1].utcoffset() or timedelta()
         zone = getattr(value.zone, "key", None) or offset.total_seconds()
         return _Extension(_TIMESTAMP, [str(value.nanos), zone])
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
