@@ -1,5 +1,6 @@
 """Bloblang's types: their names, when one may stand for another, and when two values are equal."""
 
+import math
 from enum import Enum
 from typing import Annotated, TypeAlias
 
@@ -73,6 +74,8 @@ def escaped(document: str, html: bool = True) -> str:
 
 def spelled(value: Value) -> str:
     """Any value as text, as `string()` and interpolations give it."""
+    if type(value) is float and not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "+Inf" if value > 0 else "-Inf"
     return escaped(json.to_text(value)) if type(value) in (list, dict) else json.to_text(value)
 
 
