@@ -1,0 +1,123 @@
+"""Numbers of a fixed size, and decimals in binary form."""
+
+import math
+import re
+import struct
+from decimal import MAX_EMAX, MAX_PREC, Context, Decimal
+from typing import Annotated
+
+from streamproc.bloblang.errors import MappingError
+from streamproc.bloblang.library import Example, Prepare, method
+from streamproc.bloblang.stdlib.coercions import number
+from streamproc.bloblang.values import mismatch
+
+MAX_SCALE = 16383
+MAX_DECIMAL_BYTES = 65536
+
+_INTEGER = re.compile(r"[-+]?(?:0x[_0-9a-f]+|0b[_01]+|0o[_0-7]+|(0[_0-7]*)|[1-9][_0-9]*)", re.ASCII | re.IGNORECASE)
+_HEX_FLOAT = re.compile(r"[-+]?0x(?:[0-9a-f]++\.?[0-9a-f]*+|\.[0-9a-f]++)p[-+]?[0-9]+", re.ASCII | re.IGNORECASE)
+_SINGLE = struct.Struct("f")
+
+
+def _integer(value: int | float | str, bits: int, signed: bool) -> int:
+    if isinstance(value, str):
+        match = _INTEGER.fullmatch(value)
+        if not match or value.endswith("_") or "__" in value or (not signed and value[0] in "+-"):
+            raise mismatch(value, f"text that spells an {'integer' if signed else 'integer without a sign'}")
+        whole = int(value, 8 if match[1] else 0)
+    elif isinstance(value, float) and not value.is_integer():
+        raise mismatch(value, "a whole number, as round() gives")
+    else:
+        whole = int(value)
+    least = -(1 << bits - 1) if signed else 0
+    if not least <= whole < least + (1 << bits):
+        raise mismatch(value, f"a number from {least} to {least + (1 << bits) - 1}")
+    return whole
+
+
+@method(Example("root = this.n.int8()", '{"n":"0x7f"}', "127"))
+def int8(value: int | float | str) -> int:
+    """A whole number that fits in 8 bits, with a sign. Text may begin with `0x`, `0b`, or `0o` or `0` for octal."""
+    return _integer(value, 8, signed=True)
+
+
+@method(Example("root = this.n.int16()", '{"n":"0b101"}', "5"))
+def int16(value: int | float | str) -> int:
+    """A whole number that fits in 16 bits, with a sign. Text may begin with `0x`, `0b`, or `0o` or `0` for octal."""
+    return _integer(value, 16, signed=True)
+
+
+@method(Example("root = this.n.int32()", '{"n":4.0}', "4"))
+def int32(value: int | float | str) -> int:
+    """A whole number that fits in 32 bits, with a sign. Text may begin with `0x`, `0b`, or `0o` or `0` for octal."""
+    return _integer(value, 32, signed=True)
+
+
+@method(Example("root = this.n.int64()", '{"n":"9007199254740993"}', "9007199254740993"))
+def int64(value: int | float | str) -> int:
+    """A whole number that fits in 64 bits, with a sign. Text may begin with `0x`, `0b`, or `0o` or `0` for octal."""
+    return _integer(value, 64, signed=True)
+
+
+@method(Example("root = this.n.uint8()", '{"n":"0x7f"}', "127"))
+def uint8(value: int | float | str) -> int:
+    """A whole number that fits in 8 bits, without a sign. Text may begin with `0x`, `0b`, or `0o` or `0` for octal."""
+    return _integer(value, 8, signed=False)
+
+
+@method(Example("root = this.n.uint16()", '{"n":"0b101"}', "5"))
+def uint16(value: int | float | str) -> int:
+    """A whole number that fits in 16 bits, without a sign. Text may begin with `0x`, `0b`, or `0o` or `0` for octal."""
+    return _integer(value, 16, signed=False)
+
+
+@method(Example("root = this.n.uint32()", '{"n":4.0}', "4"))
+def uint32(value: int | float | str) -> int:
+    """A whole number that fits in 32 bits, without a sign. Text may begin with `0x`, `0b`, or `0o` or `0` for octal."""
+    return _integer(value, 32, signed=False)
+
+
+@method(Example("root = this.n.uint64()", '{"n":"9007199254740993"}', "9007199254740993"))
+def uint64(value: int | float | str) -> int:
+    """A whole number that fits in 64 bits, without a sign. Text may begin with `0x`, `0b`, or `0o` or `0` for octal."""
+    return _integer(value, 64, signed=False)
+
+
+@method(Example("root = this.n.float64()", '{"n":"2.5e-3"}', "0.0025"))
+def float64(value: int | float | str) -> float:
+    """A number, or text that spells one, as a 64-bit float."""
+    return float.fromhex(value) if isinstance(value, str) and _HEX_FLOAT.fullmatch(value) else number(value)
+
+
+def _single(double: float) -> float:
+    return float(_SINGLE.unpack(_SINGLE.pack(double))[0])
+
+
+@method(Example("root = this.n.float32()", '{"n":0.123456789}', "0.12345679"))
+def float32(value: int | float | str) -> float:
+    """A number, or text that spells one, cut to the digits that a 32-bit float holds."""
+    double = float64(value)
+    if not math.isfinite(double):
+        return double
+    if math.isinf(single := _single(double)):
+        raise mismatch(value, "a number that fits in a 32-bit float")
+    candidates = (float(f"{single:.{digits}g}") for digits in range(1, 10))
+    return next(each for each in candidates if _single(each) == single)
+
+
+def _scale(scale: int) -> int:
+    if not 0 <= scale <= MAX_SCALE:
+        raise mismatch(scale, f"a scale from 0 to {MAX_SCALE}")
+    return scale
+
+
+@method(Example(r'root = "\x07\x5b".parse_big_decimal(2)', "{}", "18.83"))
+def parse_big_decimal(data: bytes, scale: Annotated[int, Prepare(int, _scale)]) -> str:
+    """The exact text of a decimal as Kafka Connect and Debezium send it.
+
+    The bytes are a signed big-endian integer, of which the last `scale` digits follow the point.
+    """
+    if not 0 < len(data) <= MAX_DECIMAL_BYTES:
+        raise MappingError(f"expected 1 to {MAX_DECIMAL_BYTES:,} bytes, found {len(data):,}")
+    unscaled = Decimal(int.from_bytes(data, signed=True))
+    return format(unscaled.scaleb(-scale, Context(MAX_PREC, Emax=MAX_EMAX)), "f")

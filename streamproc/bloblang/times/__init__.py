@@ -1,0 +1,1 @@
+"""Reading and writing times and durations in the notations that Bloblang takes."""

@@ -1,0 +1,173 @@
+"""Timestamps, their notations and durations. The results in the table are Bento's."""
+
+import pytest
+
+from streamproc.bloblang import MappingError
+from streamproc.bloblang.times import layouts
+from streamproc.core.chunk import Chunk
+from streamproc.core.errors import TextError
+from streamproc.core.message import Message
+from streamproc.store.packing import pack, unpack
+from tests.bloblang.tables import FAILS, bentos_result, needs_bento, our_result
+
+CASES = [
+    # Layouts
+    ('"2024-03-09T17:05:08.123456789+01:00".ts_format()', "2024-03-09T17:05:08.123456789+01:00"),
+    (
+        '"2024-03-09T17:05:08.123456789+01:00".ts_format("Monday January _2 __2 002 06 3:4:5 pm PM")',
+        "Saturday March  9  69 069 24 5:5:8 pm PM",
+    ),
+    (
+        '"2024-03-09T17:05:08.123456789+01:00".ts_format("05.000 05,999999 Z0700 -07 -07:00:00 MST")',
+        "08.123 08,123456 +0100 +01 +01:00:00 +0100",
+    ),
+    (
+        '"2024-03-09T17:05:08.123456789+01:00".ts_format("Janet _2006 100% MST", "America/New_York")',
+        "Janet _2024 300% EST",
+    ),
+    ('1.5.ts_format("05.999 Z07:00", "UTC")', "01.5 Z"),
+    ('(-1.5).ts_format(tz: "UTC")', "1969-12-31T23:59:58.5Z"),
+    ('1700000000000.ts_format(tz: "UTC")', "55840-11-08T22:13:20Z"),
+    ('(-99999999999).ts_format("2006 06", "UTC")', "-1199 99"),
+    ('"9 mar 24 5:05PM".ts_parse("2 Jan 06 3:04PM")', "2024-03-09T17:05:00Z"),
+    ('"10:00:01,25".ts_parse("15:04:05")', "0000-01-01T10:00:01.25Z"),
+    ('"2024 060".ts_parse("2006 002")', "2024-02-29T00:00:00Z"),
+    ('"Mar   9 1969".ts_parse("Jan _2 2006")', "1969-03-09T00:00:00Z"),
+    (
+        '["2024-02-29", "2023-02-29", "2024-13-01", "2024-1-01", "2024-01-01 "].map_each(x -> x.ts_parse("2006-01-02").catch("no"))',
+        '["2024-02-29T00:00:00Z","no","no","no","no"]',
+    ),
+    (
+        '["UTC", "XYZ", "GMT+3", "+03", "+0545", "Z"].map_each(x -> ("2024 " + x).ts_parse("2006 MST").catch("no"))',
+        '["2024-01-01T00:00:00Z","2024-01-01T00:00:00Z","2024-01-01T03:00:00+03:00","2024-01-01T00:00:00Z","no","no"]',
+    ),
+    # strftime and strptime
+    (
+        '"2024-03-09T17:05:08.123456789+01:00".ts_strftime("%c|%D|%r|%v|%s|%f|%j|%%|%Q")',
+        "Sat Mar  9 17:05:08 2024|03/09/24|05:05:08 PM| 9-Mar-2024|1710000308|123456|069|%|%Q",
+    ),
+    (
+        '"2024-03-09T17:05:08.123456789+01:00".ts_strftime("%-d|%_m|%^a|%#p|%10B|%06Y|%z|%:z|%::z|%:::z")',
+        "9| 3|SAT|pm|     March|002024|+0100|+01:00|+01:00:00|+01",
+    ),
+    ('"2021-01-03T00:00:00Z".ts_strftime("%G-%V-%u %U %W %w %C %I %l")', "2020-53-7 01 00 0 20 12 12"),
+    ('"2024-03-09 17:05:08.25 +05:30".ts_strptime("%F %T.%f %z")', "2024-03-09T17:05:08.25+05:30"),
+    ('"2020-53-7".ts_strptime("%G-%V-%u")', "2021-01-03T00:00:00Z"),
+    ('"2024 09 sat".ts_strptime("%Y %U %a")', "2024-03-09T00:00:00Z"),
+    ('"12:30 AM".ts_strptime("%I:%M %p")', "1900-01-01T00:30:00Z"),
+    ('"1710000308".ts_strptime("%s")', "2024-03-09T16:05:08Z"),
+    ('"2024 x".ts_strptime("%Y")', FAILS),
+    ('"9".ts_strptime("%-d")', FAILS),
+    # Durations
+    (
+        '["0", "-1.5h", "1m1µs", ".5s", "1", "1d", "", "9223372036854775808ns"].map_each(x -> x.parse_duration().catch("no"))',
+        '[0,-5400000000000,60000001000,500000000,"no","no","no","no"]',
+    ),
+    (
+        '["P1Y", "P0,5M", "-P1W", "PT1.5S", "P", "p1d", "P1H", "P1.5DT1H"].map_each(x -> x.parse_duration_iso8601().catch("no"))',
+        '[31556952000000000,1314873000000000,-604800000000000,1500000000,"no","no","no","no"]',
+    ),
+    (
+        '["P1M", "P1.5D", "-P1Y"].map_each(x -> "2024-01-31T00:00:00Z".ts_add_iso8601(x).catch("no"))',
+        '["2024-03-02T00:00:00Z","2024-02-01T12:00:00Z","2023-01-31T00:00:00Z"]',
+    ),
+    (
+        '["P1D", "PT24H"].map_each(x -> "2024-03-09T17:00:00Z".ts_tz("America/New_York").ts_add_iso8601(x).catch("no"))',
+        '["2024-03-10T12:00:00-04:00","2024-03-10T13:00:00-04:00"]',
+    ),
+    ('"2024-03-11T06:30:00Z".ts_tz("America/New_York").ts_sub_iso8601("P1D")', "2024-03-10T01:30:00-05:00"),
+    # Instants
+    (
+        '[0, 1000, 604800000000000].map_each(x -> "2024-03-09T17:05:08.123456789+01:00".ts_round(x).catch("no"))',
+        '["2024-03-09T17:05:08.123456789+01:00","2024-03-09T17:05:08.123457+01:00","2024-03-11T01:00:00+01:00"]',
+    ),
+    ('"2024-01-01T00:00:00Z".ts_sub("0001-01-01T00:00:00Z")', "9223372036854775807"),
+    (
+        '"2024-03-09T17:05:08.123456789+01:00".(t -> [t.ts_unix(), t.ts_unix_milli(), t.ts_unix_micro(), t.ts_unix_nano()])',
+        "[1710000308,1710000308123,1710000308123456,1710000308123456789]",
+    ),
+    ('"1969-12-31T23:59:59.9995Z".(t -> [t.ts_unix(), t.ts_unix_milli()])', "[-1,-1]"),
+    ('1700000000000.ts_tz("Asia/Tokyo")', "55840-11-09T07:13:20+09:00"),
+    ('(-99999999999).ts_tz("UTC")', "-1199-02-15T14:13:21Z"),
+    ('"0001-01-01T00:00:00Z".ts_tz("UTC")', "0001-01-01T00:00:00Z"),
+    (
+        '["2024-03-09", "2024-03-09 17:05:08Z", "2024-03-09T24:00:00Z", "1", null, true].map_each(x -> x.ts_unix().catch("no"))',
+        '["no","no","no","no","no","no"]',
+    ),
+    (
+        '["", "Etc/GMT+5", "utc", "Europe", "../UTC"].map_each(x -> 0.ts_tz(x).catch("no"))',
+        '["1970-01-01T00:00:00Z","1969-12-31T19:00:00-05:00","no","no","no"]',
+    ),
+    # Older names
+    (
+        '["2024".parse_timestamp("2006").type(), "2024".parse_timestamp_strptime("%Y"), "2024".ts_parse("2006").type()]',
+        '["string","2024-01-01T00:00:00Z","timestamp"]',
+    ),
+    (
+        '"2024-03-09T17:05:08.123456789+01:00".(t -> [t.format_timestamp(tz: "UTC"), t.format_timestamp_strftime("%R"), t.format_timestamp_unix_nano()])',
+        '["2024-03-09T16:05:08.123456789Z","17:05",1710000308123456789]',
+    ),
+]
+
+
+@pytest.mark.parametrize(("query", "expected"), CASES)
+def test_gives_bentos_result(bind, query, expected):
+    assert our_result(bind, query) == expected
+
+
+@needs_bento
+def test_bento_gives_the_results_listed():
+    assert [(query, bentos_result(query)) for query, _ in CASES] == CASES
+
+
+def test_epoch_milliseconds_never_come_out_one_early(bind):
+    mapping = bind("(this / 1000).ts_unix_milli()")
+    millis = [*range(-1000, 1000), *range(1_700_000_000_000, 1_700_000_001_000)]
+    assert [mapping.query(Message.of(each)) for each in millis] == millis
+
+
+def test_a_time_in_the_year_zero_can_be_written_and_stored(bind):
+    message = bind('meta at = "10:00".ts_parse("15:04")\nroot = [@at]').map(Message(b"{}"))
+    [restored] = unpack(pack(Chunk([message]))).messages
+    assert restored.data == b'["0000-01-01T10:00:00Z"]'
+    assert restored.meta == message.meta
+
+
+def test_a_constant_layout_is_not_looked_up_for_each_message(bind):
+    mapping = bind('this.ts_parse("2006/01/02").ts_format("02.01.06")')
+    before = layouts.reader.cache_info(), layouts.writer.cache_info()
+    assert mapping.query(Message(b'"2024/03/09"')) == "09.03.24"
+    assert (layouts.reader.cache_info(), layouts.writer.cache_info()) == before
+
+
+def test_a_strftime_width_stops_at_the_limit(bind):
+    assert len(bind('0.ts_strftime("%99999999999999999999Y")').query()) == 1024
+
+
+@pytest.mark.parametrize(
+    ("query", "reason"),
+    [
+        ('"2024/03".ts_parse("2006-01")', 'expected "-" at "/03"'),
+        ('"2023-02-29".ts_parse("2006-01-02")', "the day is out of range"),
+        ('"2024 x".ts_strptime("%Y")', '" x" is left over'),
+        ("10.pow(30).ts_format()", "seconds that fits in 64 bits"),
+        ('"P%dY".format(300).parse_duration_iso8601()', "longer than 292 years"),
+        ('("9".repeat(5000) + "s").parse_duration()', "does not fit in 64 bits"),
+    ],
+)
+def test_a_refusal_names_its_cause(bind, query, reason):
+    with pytest.raises(MappingError, match=reason):
+        bind(query).query()
+
+
+@pytest.mark.parametrize(
+    ("query", "reason"),
+    [
+        ('this.ts_tz("Mars/Olympus")', "a time zone such as"),
+        ('this.ts_strptime("%Q")', "not a directive"),
+        ('this.ts_add_iso8601("1h")', "an ISO 8601 duration"),
+    ],
+)
+def test_a_wrong_constant_is_reported_before_any_message(bind, query, reason):
+    with pytest.raises(TextError, match=reason):
+        bind(query)
