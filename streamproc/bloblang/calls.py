@@ -83,8 +83,13 @@ def _operand(node: Node, wanted: Type, context: Context, label: str = "") -> Ope
     return _guarded(f"{code.refer(wanted.prepare)}({operand.code})", node, context) if wanted.prepare else operand
 
 
-def _guarded(call: str, node: Node, context: Context) -> Operand:
-    with context.code.block("try", f"except Exception as error: raise blame(error, {context.quote(node)})"):
+def _is_field(node: Node | None) -> bool:
+    return isinstance(node, syntax.Name) or (isinstance(node, syntax.Path) and _is_field(node.target))
+
+
+def _guarded(call: str, node: Node, context: Context, target: Node | None = None) -> Operand:
+    field = f", field={context.quote(target)}" if target and _is_field(target) else ""
+    with context.code.block("try", f"except Exception as error: raise blame(error, {context.quote(node)}{field})"):
         return context.code.store(call)
 
 
@@ -125,7 +130,7 @@ def _invoke(call: Call, declaration: Declaration, arguments: Arguments, context:
         return code.store(f"get({document(context).code}, {operands[0].code}, {context.quote(call)})")
     parts = [operand.code for operand in operands]
     parts += [f"{name}={_supplied(name, call, context)}" for name in signature.supplied]
-    result = _guarded(f"{code.refer(declaration.implementation)}({', '.join(parts)})", call, context)
+    result = _guarded(f"{code.refer(declaration.implementation)}({', '.join(parts)})", call, context, call.target)
     return Operand(result.code, signature.result.classes, signature.result.absent)
 
 

@@ -16,28 +16,31 @@ class MappingError(Exception):
         self.reason = reason
         self.origin = origin
         """The expression that gave the value. Empty when the reason stands alone; None when not yet known."""
+        self.field = ""
+        """The field on which a method failed, if it was called on one."""
         self.line = ""
 
     @property
-    def cause(self) -> str:
-        """The text that `catch` hands to its fallback."""
-        return f"{self.origin}: {self.reason}" if self.origin else self.reason
+    def as_caught(self) -> str:
+        """What `catch` hands to its fallback. It can end up in users' documents, so a field is named as in Bento."""
+        return f"field `{self.field}`: {self.reason}" if self.field and not self.line else str(self)
 
     def __str__(self) -> str:
-        return f"failed assignment ({self.line}): {self.cause}" if self.line else self.cause
+        cause = f"{self.origin}: {self.reason}" if self.origin else self.reason
+        return f"failed assignment ({self.line}): {cause}" if self.line else cause
 
 
 class Runaway(MappingError):
     """Recursion without end. `catch` lets it pass, since a fallback that recurses too would never finish."""
 
 
-def blame(error: Exception, origin: str | None = None, line: str = "") -> MappingError:
+def blame(error: Exception, origin: str | None = None, line: str = "", field: str = "") -> MappingError:
     """Any exception as a `MappingError`, keeping the innermost origin and line."""
     if isinstance(error, RecursionError):
         error = Runaway("a value or a chain of maps is nested too deeply")
     elif not isinstance(error, MappingError):
         error = MappingError(describe(error))
     if error.origin is None:
-        error.origin = origin
+        error.origin, error.field = origin, field
     error.line = error.line or line
     return error

@@ -57,7 +57,7 @@ def caught(error: Exception) -> str:
     error = errors.blame(error)
     if isinstance(error, Runaway):
         raise error
-    return str(error)
+    return error.as_caught
 
 
 _BUILT_IN = (type, len, range, bool, int, float, str, bytes, list, dict, Exception)

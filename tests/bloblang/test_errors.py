@@ -90,6 +90,13 @@ def test_a_failure_names_line_path_and_types(bind, expression, payload, said):
     assert str(raised.value) == f"failed assignment (line 3): {said}"
 
 
+def test_catch_names_the_field_that_a_method_failed_on_as_bento_does(bind):
+    caught = bind("[this.a.b.not_empty().catch(e -> e), this.a.b.trim().not_empty().catch(e -> e)]")
+    on_field, on_result = caught.query(Message(b'{"a":{"b":""}}'))
+    assert on_field.startswith("field `this.a.b`: ")
+    assert on_result.startswith("this.a.b.trim().not_empty(): ")
+
+
 @pytest.mark.parametrize("body", ['this.apply("m") | this.apply("m")', '[1].map_each(x -> x.apply("m"))'])
 def test_runaway_recursion_stops_at_the_limit(bind, body):
     with pytest.raises(MappingError, match="more than 5000 levels"):
