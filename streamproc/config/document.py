@@ -16,6 +16,8 @@ MAX_NODES = 200_000
 
 _LOADER = yaml.CSafeLoader
 _ODD_SPACE = re.compile(r"^ *(?:- +)?(?:[\w.]+:|-)?\xa0", re.MULTILINE)
+_TAGGED = re.compile(r" *(?:- +)?\w+: +!")
+_TAG_HINT = 'put the whole value in quotes: YAML takes text that begins with "!" for a tag'
 _HINTS = {
     "tab character": "indent with spaces, not tabs",
     "\t": "indent with spaces, not tabs",
@@ -44,9 +46,10 @@ def parse_document(source: Source, environment: Mapping[str, str], report: Repor
         problem = error.problem or ""
         mark = error.context_mark if "end of stream" in problem and error.context_mark else error.problem_mark
         span = _span(source, mark, mark)
-        symptoms = problem + "".join(source.lines[span.line : span.line + 1])[span.column : span.column + 3]
+        line_text = "".join(source.lines[span.line : span.line + 1])
+        symptoms = problem + line_text[span.column : span.column + 3]
         hint = next((hint for symptom, hint in _HINTS.items() if symptom in symptoms), "")
-        report.error(span, f"malformed YAML: {problem}", hint)
+        report.error(span, f"malformed YAML: {problem}", _TAG_HINT if _TAGGED.match(line_text) else hint)
     except yaml.reader.ReaderError as error:
         before = source.text.encode()[: error.position].decode(errors="ignore").split("\n")
         line, column = len(before) - 1, len(before[-1])

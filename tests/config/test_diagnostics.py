@@ -80,6 +80,7 @@ def test_bloblang_problems_are_placed_in_the_yaml(mapping, place):
         ("shutdown_timeout: 5", "give a unit"),
         ("logger: {level: warm}", 'did you mean "warn"'),
         ("input:\n  read_until:\n    input: {stdin: {}}\n    check: !errored()", "for a tag"),
+        ("input:\n  read_until:\n    input: {stdin: {}}\n    check: !this.a && this.b", "for a tag"),
         ("input: {label: a, stdin: {}}\noutput: {label: a, drop: {}}", 'the label "a" is used twice'),
     ],
 )
