@@ -17,7 +17,7 @@ from streamproc.core.values import Value
 
 MAX_LENGTH = 100_000
 
-_OUTSIDE = {"env", "hostname", "count"}
+_OUTSIDE = {"env", "hostname", "count", "counter"}
 
 
 def _reaches_outside(name: str) -> bool:

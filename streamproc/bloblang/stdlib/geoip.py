@@ -27,7 +27,7 @@ _COUNTRY: Shape = {
     "represented_country": _NATION | {"type": ""},
     "traits": {"is_anonymous_proxy": False, "is_satellite_provider": False},
 }
-_CITY = _COUNTRY | {
+_CITY: Shape = _COUNTRY | {
     "city": _PLACE,
     "location": {"accuracy_radius": 0, "latitude": 0, "longitude": 0, "metro_code": 0, "time_zone": ""},
     "postal": {"code": ""},

@@ -1,4 +1,4 @@
-"""MessagePack inside a value."""
+"""MessagePack inside a value. msgspec would drop a timestamp's nanoseconds and refuse text that is not UTF-8."""
 
 import msgpack
 

@@ -133,7 +133,7 @@ def set_(target: Value, path: DottedPath, value: Outcome) -> Value:
 @method(Example("root = this.map_each_key(key -> key.uppercase())", '{"id":1}', '{"ID":1}'))
 def map_each_key(fields: Object, query: Query) -> Object:
     """Replaces each key with the string that `query` gives for it. No result leaves the key as it is."""
-    result = {}
+    result: dict[Value, Value] = {}
     for key, value in fields.items():
         new = query(key)
         if new is not NOTHING and type(new) is not str:

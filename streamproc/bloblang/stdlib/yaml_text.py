@@ -67,8 +67,9 @@ class _Reader:
 
     def __init__(self, text: bytes) -> None:
         self._events = yaml.parse(text, yaml.CSafeLoader)
-        self._anchors: dict[str | None, tuple[Value, int]] = {}
-        self._size = self._aliased = 0
+        self._anchors: dict[str | None, tuple[Value, int, int]] = {}
+        """Each anchor's value, size and levels of nesting."""
+        self._size = self._aliased = self._deepest = 0
 
     def first_document(self) -> Value:
         return next((self._value(event, 0) for event in self._events if isinstance(event, yaml.NodeEvent)), None)
@@ -79,10 +80,9 @@ class _Reader:
 
     def _value(self, event: yaml.NodeEvent, depth: int) -> Value:
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(event.anchor)
-        if depth > MAX_DEPTH:
-            raise MappingError(f"the YAML is nested more than {MAX_DEPTH} levels deep")
-        before = self._size
+            return self._alias(event.anchor, depth)
+        before, deepest_before, self._deepest = self._size, self._deepest, 0
+        self._reach(depth)
         self._size += 1
         if isinstance(event, yaml.ScalarEvent):
             self._size += len(event.value)
@@ -91,13 +91,20 @@ class _Reader:
             value = [self._value(child, depth + 1) for child in self._children()]
         else:
             value = self._object(depth + 1)
-        self._anchors[event.anchor] = value, self._size - before
+        self._anchors[event.anchor] = value, self._size - before, self._deepest - depth
+        self._reach(deepest_before)
         return value
 
-    def _alias(self, name: str | None) -> Value:
+    def _reach(self, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise MappingError(f"the YAML is nested more than {MAX_DEPTH} levels deep")
+        self._deepest = max(self._deepest, depth)
+
+    def _alias(self, name: str | None, depth: int) -> Value:
         if name not in self._anchors:
             raise MappingError(f"the YAML alias *{name} does not follow a finished anchor")
-        value, size = self._anchors[name]
+        value, size, levels = self._anchors[name]
+        self._reach(depth + levels)
         self._size += size
         self._aliased += size
         if self._aliased > MAX_ALIASED:
@@ -108,7 +115,7 @@ class _Reader:
         fields: dict[str, Value] = {}
         inherited: dict[str, Value] = {}
         for event in self._children():
-            key, value = self._value(event, depth), self._value(next(self._events), depth)
+            key, value = self._value(event, depth), self._value(next(self._children()), depth)
             if type(key) in (list, dict):
                 raise mismatch(key, "a scalar as a YAML key")
             if key == "<<" and isinstance(event, yaml.ScalarEvent) and not event.style:
@@ -144,7 +151,7 @@ class _Emitter(yaml.emitter.Emitter):
             self.indent += 2 if self.sequence_context else 4 - self.indent % 4
 
     def expect_document_end(self) -> None:
-        super().expect_document_end()  # type: ignore[no-untyped-call]
+        super().expect_document_end()
         self.open_ended = False
 
 
