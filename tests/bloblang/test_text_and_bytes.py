@@ -171,6 +171,13 @@ def test_gives_bentos_result(bind, query, expected):
     assert result == expected
 
 
+@pytest.mark.parametrize(
+    ("query", "expected"), [("[].bytes()", b"[]"), ('"a".compress("gzip", 99).decompress("gzip")', b"a")]
+)
+def test_differs_from_bento_as_documented(bind, query, expected):
+    assert bind(query).query() == expected
+
+
 @pytest.mark.skipif("BENTO_BIN" not in os.environ, reason="BENTO_BIN does not name a Bento binary")
 def test_bento_gives_the_results_listed():
     working = [case for case in CASES if case[1] != FAILS]

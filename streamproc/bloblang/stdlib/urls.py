@@ -1,7 +1,7 @@
 """URLs and forms."""
 
 import re
-from urllib.parse import parse_qs, quote, unquote, urlsplit
+from urllib.parse import SplitResult, parse_qs, quote, unquote, urlsplit
 
 from streamproc.bloblang.errors import MappingError
 from streamproc.bloblang.library import Example, method
@@ -13,7 +13,7 @@ _PATH_SAFE = "/$&+,:;=@"
 
 def _check_escapes(text: str) -> str:
     if bad := _BAD_ESCAPE.search(text):
-        raise MappingError(f'"{bad[0]}" is not a URL escape; a percent sign is written %25')
+        raise MappingError(f'invalid URL escape "{bad[0]}"')
     return text
 
 
@@ -39,7 +39,14 @@ def parse_url(text: str) -> dict[str, Value]:
     """
     if re.search(r"[\x00-\x1f\x7f]|^ ", text):
         raise MappingError("a URL cannot hold a control character or start with a space")
-    url = urlsplit(text)
+    try:
+        return _parts(urlsplit(text))
+    except MappingError as error:
+        # Mappings copy this text into their output through `catch`, so it has Bento's form.
+        raise MappingError(f'parse "{text.partition("#")[0]}": {error}') from None
+
+
+def _parts(url: SplitResult) -> dict[str, Value]:
     if not url.scheme and ":" in url.path.partition("/")[0]:
         raise MappingError("what comes before the URL's colon is not a scheme")
     host = url.netloc.rpartition("@")[2]
