@@ -11,6 +11,7 @@ from streamproc.core.errors import FatalError, Rejected, Undeliverable
 from streamproc.core.fields import Count, Duration, Positive, Problem, Secret, Settings, Within
 from streamproc.core.input import Chunks, Input, ReplayingInput
 from streamproc.core.message import Batch, Message
+from streamproc.core.nesting import NestingProcessor, open_chain
 from streamproc.core.output import Output, PartlyFailed, Writer
 from streamproc.core.processor import MessageProcessor, Processor, Step, each_batch, each_in_batch, each_message
 from streamproc.core.rate_limit import Limiter, RateLimit, RateLimitName
@@ -45,6 +46,7 @@ __all__ = [
     "MappingError",
     "Message",
     "MessageProcessor",
+    "NestingProcessor",
     "Output",
     "PartlyFailed",
     "Positive",
@@ -71,4 +73,5 @@ __all__ = [
     "each_message",
     "function",
     "method",
+    "open_chain",
 ]

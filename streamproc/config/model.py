@@ -66,9 +66,6 @@ class Config(Settings):
         "metrics": {"none": {}, "mapping": ""},
         "tracer": {"none": {}},
         "shutdown_delay": "0s",
-        "input_resources": [],
-        "processor_resources": [],
-        "output_resources": [],
     }
 
     input: Input | None = None
@@ -82,6 +79,15 @@ class Config(Settings):
 
     output: Output | None = None
     """Where they go; by default, `stdout`."""
+
+    input_resources: list[Input] = field(default_factory=list)
+    """Inputs, which a `resource` input names by label."""
+
+    processor_resources: list[Processor] = field(default_factory=list)
+    """Processors, which a `resource` processor or a `workflow` names by label."""
+
+    output_resources: list[Output] = field(default_factory=list)
+    """Outputs, which a `resource` output names by label."""
 
     cache_resources: list[Cache] = field(default_factory=list)
     """Caches, which components and mappings name by label."""

@@ -24,6 +24,10 @@ class Processor(Component):
 
     kind: ClassVar[str] = "processor"
 
+    @property
+    def holds_messages(self) -> bool:
+        return type(self).attach is not Processor.attach
+
     def open(self, context: Context) -> AbstractAsyncContextManager[Step]:
         raise NotImplementedError
 
