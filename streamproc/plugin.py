@@ -8,6 +8,7 @@ from streamproc.core.cache import Cache, CacheName, Entries
 from streamproc.core.chunk import Chunk
 from streamproc.core.context import Context
 from streamproc.core.errors import FatalError, Rejected, Undeliverable
+from streamproc.core.extras import Extra
 from streamproc.core.fields import Count, Duration, Positive, Problem, Secret, Settings, Within
 from streamproc.core.input import Chunks, Input, ReplayingInput
 from streamproc.core.message import Batch, Message
@@ -36,6 +37,7 @@ __all__ = [
     "Duration",
     "Entries",
     "Example",
+    "Extra",
     "Failures",
     "FatalError",
     "Input",

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from importlib.util import find_spec
 
 from streamproc.bloblang import library, syntax
 from streamproc.bloblang.code import Operand, either
@@ -216,9 +215,9 @@ def _call(call: Call, context: Context) -> Operand:
     if kind == "function":
         context.unit.calls.add(declaration.name)
     problems, options = len(context.unit.problems), declaration.options
-    if (extra := options.get("extra")) and not find_spec(extra.module):
+    if (extra := options.get("extra")) and not extra.is_installed:
         message = f"{call.name.name}() needs a package that is not installed"
-        context.report(message, call.name, f"pip install 'streamproc[{extra.name}]'")
+        context.report(message, call.name, extra.remedy)
     arguments = _match_arguments(call, declaration.signature.parameters, context)
     if len(context.unit.problems) > problems:
         return _check_parts(call, context)

@@ -35,6 +35,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar, Unpa
 
 from streamproc.bloblang.signatures import Lazy, Prepare, Query, Signature, read_signature
 from streamproc.core.errors import describe
+from streamproc.core.extras import Extra
 from streamproc.core.registry import announced
 
 __all__ = ["Example", "Lazy", "Prepare", "Query", "State", "function", "method"]
@@ -57,13 +58,6 @@ class Example(NamedTuple):
     input: str = "{}"
     output: str | None = None
     """The payload that results, or None where it differs from run to run."""
-
-
-class Extra(NamedTuple):
-    """An optional dependency: `pip install streamproc[name]` provides `module`."""
-
-    name: str
-    module: str
 
 
 class Options(TypedDict, total=False):

@@ -6,8 +6,9 @@ from typing import Annotated
 import pytest
 
 from streamproc.bloblang import MappingError, generate, library
-from streamproc.bloblang.library import Extra, Prepare, State, function, method
+from streamproc.bloblang.library import Prepare, State, function, method
 from streamproc.core.errors import TextError
+from streamproc.core.extras import Extra
 from streamproc.core.message import Message
 
 

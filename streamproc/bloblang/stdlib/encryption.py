@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 from streamproc.bloblang.choices import one_of
 from streamproc.bloblang.errors import MappingError
-from streamproc.bloblang.library import Example, Extra, Prepare, method
+from streamproc.bloblang.library import Example, Prepare, method
+from streamproc.core.extras import Extra
 from streamproc.core.json import to_text
 
 CRYPTOGRAPHY = Extra("crypto", "cryptography")

@@ -5,8 +5,9 @@ from functools import cache
 from typing import Annotated, Any, TypeAlias
 
 from streamproc.bloblang.errors import MappingError
-from streamproc.bloblang.library import Example, Extra, Prepare, function
+from streamproc.bloblang.library import Example, Prepare, function
 from streamproc.core.errors import did_you_mean
+from streamproc.core.extras import Extra
 from streamproc.core.values import Value
 
 Maker: TypeAlias = Callable[[Any], Value]

@@ -4,8 +4,9 @@ from ipaddress import ip_address
 from typing import Any, NamedTuple
 
 from streamproc.bloblang.errors import MappingError
-from streamproc.bloblang.library import Example, Extra, State, method
+from streamproc.bloblang.library import Example, State, method
 from streamproc.bloblang.values import mismatch
+from streamproc.core.extras import Extra
 from streamproc.core.values import Value
 
 Shape = dict[str, Any]

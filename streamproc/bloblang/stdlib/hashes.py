@@ -9,7 +9,8 @@ from typing import Annotated
 
 from streamproc.bloblang.choices import one_of
 from streamproc.bloblang.errors import MappingError
-from streamproc.bloblang.library import Example, Extra, method
+from streamproc.bloblang.library import Example, method
+from streamproc.core.extras import Extra
 
 # A hash names its own cost, and may come from a message.
 MAX_BCRYPT_COST = 16

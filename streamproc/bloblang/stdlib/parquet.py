@@ -3,8 +3,9 @@
 from typing import Any
 
 from streamproc.bloblang.errors import MappingError
-from streamproc.bloblang.library import Example, Extra, method
+from streamproc.bloblang.library import Example, method
 from streamproc.core import json
+from streamproc.core.extras import Extra
 from streamproc.core.values import Value
 
 MAX_BYTES = 256 * 2**20
