@@ -1,0 +1,39 @@
+"""Real servers, started on loopback for the length of a block."""
+
+import shutil
+import socket
+import subprocess
+import tempfile
+from contextlib import contextmanager
+
+from tests.support.running import missing, wait_until
+
+
+def program(name, *folders):
+    """The path of an installed program. Debian keeps some in folders that a user's PATH leaves out."""
+    for folder in (None, "/usr/sbin", *folders):
+        if found := shutil.which(name, path=folder):
+            return found
+    return missing(f"{name} is not installed")
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def serving(command, port, **options):
+    """The process of `command`, once it listens on `port`."""
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, **options) as process,
+    ):
+        try:
+            wait_until(lambda: process.poll() is not None or is_listening(port))
+            if process.poll() is not None:
+                log.seek(0)
+                raise AssertionError(f"{command[0]} did not start:\n{log.read().decode(errors='replace')}")
+            yield process
+        finally:
+            process.terminate()
