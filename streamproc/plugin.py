@@ -14,7 +14,15 @@ from streamproc.core.input import Chunks, Input, ReplayingInput
 from streamproc.core.message import Batch, Message
 from streamproc.core.nesting import NestingProcessor, open_chain
 from streamproc.core.output import Output, PartlyFailed, Writer
-from streamproc.core.processor import MessageProcessor, Processor, Step, each_batch, each_in_batch, each_message
+from streamproc.core.processor import (
+    MessageProcessor,
+    Processor,
+    ProcessorName,
+    Step,
+    each_batch,
+    each_in_batch,
+    each_message,
+)
 from streamproc.core.rate_limit import Limiter, RateLimit, RateLimitName
 from streamproc.core.scanner import ByteStream, Scanner
 from streamproc.core.values import Timestamp, Value
@@ -55,6 +63,7 @@ __all__ = [
     "Prepare",
     "Problem",
     "Processor",
+    "ProcessorName",
     "Query",
     "RateLimit",
     "RateLimitName",

@@ -9,6 +9,7 @@ from streamproc.core.chunk import Chunk
 from streamproc.core.component import Component
 from streamproc.core.context import Context
 from streamproc.core.errors import Rejected
+from streamproc.core.fields import Reference
 from streamproc.core.message import Batch, Message
 from streamproc.core.sink import Relay, Sink, send_any
 
@@ -17,6 +18,10 @@ Step: TypeAlias = Callable[[Chunk], Awaitable[Chunk]]
 
 Outcome: TypeAlias = Message | Iterable[Message] | None
 """What one message becomes: another, several, or nothing."""
+
+
+class ProcessorName(Reference):
+    kind: ClassVar[str] = "processor"
 
 
 class Processor(Component):
