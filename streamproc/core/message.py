@@ -62,6 +62,11 @@ class Message(msgspec.Struct, gc=False, eq=False):
         return self._data is None
 
     @property
+    def is_parsed(self) -> bool:
+        """Whether `value` is at hand, having been given or asked for."""
+        return self._value is not _ABSENT
+
+    @property
     def value(self) -> Value:
         """The payload parsed as JSON. Other messages may share it, so copy it to change it."""
         if self._value is _ABSENT:

@@ -1,0 +1,143 @@
+import inspect
+import json as python_json
+import sys
+from collections import abc
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import field
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from streamproc.clients.python_code import USER_ERRORS, Function, Module, PythonError, Script
+from streamproc.core import json
+from streamproc.plugin import Context, FatalError, Message, Problem, Processor, Step, Timestamp, Value, each_message
+
+_SCALARS = frozenset({type(None), bool, int, float, str, bytes, Timestamp})
+
+
+class Python(Processor, name="python"):
+    """Run Python on each message, in this process and with any installed package at hand.
+
+    An exception flags the message, and names the line. See [Python](../python.md).
+    """
+
+    script: Script | None = None
+    """Statements that read the payload as `this`, and leave the result in `root`."""
+
+    imports: list[Module] = field(default_factory=list)
+    """Modules that the script can use without importing them."""
+
+    function: Function | None = None
+    """In place of a script, `package.module:name`: a function, sync or async, from one message to any number."""
+
+    def problems(self) -> Iterable[Problem]:
+        if (self.script is None) == (self.function is None):
+            yield Problem('python needs exactly one of "script" and "function"')
+        elif self.function and self.imports:
+            yield Problem("imports are for a script", "imports", "import them in the function's own module")
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Step]:
+        if self.script:
+            yield each_message(context, _running(self.script, self.imports))
+        elif self.function:
+            yield each_message(context, _calling(self.function))
+
+
+def _running(script: Script, imports: list[Module]) -> Callable[[Message], Message]:
+    # Stdout is for data.
+    given = {"__name__": "script", "print": partial(print, file=sys.stderr)}
+    given |= {module.package: module.load() for module in imports}
+    # Bento writes the result with Python's own JSON, spaces and order of keys included.
+    encode = python_json.JSONEncoder(default=_simpler, allow_nan=False).encode
+
+    def process(message: Message) -> Message:
+        names = {**given, "this": _this(message.data), "root": {} if script.fills_root else None}
+        try:
+            exec(script.code, names)
+            return message.with_data(encode(names.get("root")).encode())
+        except FatalError:
+            raise
+        except USER_ERRORS as error:
+            raise PythonError(error) from None
+
+    return process
+
+
+def _this(payload: bytes) -> Value:
+    """Parsed afresh, since a script may change it."""
+    try:
+        return json.decode(payload)
+    except json.DECODE_ERRORS:
+        try:
+            return payload.decode() or None
+        except UnicodeDecodeError:
+            return payload
+
+
+def _calling(named: Function) -> Callable[[Message], Awaitable[list[Message]]]:
+    function = named.load()
+
+    async def process(message: Message) -> list[Message]:
+        loan = _Loan(message)
+        try:
+            outcome = function(loan.message)
+            if inspect.isawaitable(outcome):
+                outcome = await outcome
+            if isinstance(outcome, abc.AsyncIterable):
+                return [loan.take_back(each) async for each in outcome if each is not None]
+            results = outcome if isinstance(outcome, list | tuple | abc.Iterator) else [outcome]
+            return [loan.take_back(each) for each in results if each is not None]
+        except FatalError:
+            raise
+        except USER_ERRORS as error:
+            raise PythonError(error, named.package) from None
+
+    return process
+
+
+class _Loan:
+    """A message for a function to do with as it likes. Nothing that can change is shared, going in or coming out."""
+
+    def __init__(self, original: Message) -> None:
+        self._original = original
+        self.message = Message(None if original.is_null else original.data, _copy(original.meta), original.error)
+
+    def take_back(self, result: Any) -> Message:
+        if not isinstance(result, Message):
+            result = self.message.with_value(result)
+        return Message(self._payload(result), _copy(result.meta), result.error, self._original.replies)
+
+    def _payload(self, result: Message) -> bytes | None:
+        if not result.is_parsed:
+            if not isinstance(result.data, bytes | bytearray):
+                raise TypeError(f"a payload must be bytes, not {type(result.data).__name__}; use with_value")
+            return None if result.is_null else bytes(result.data)
+        payload = json.encode(_copy(result.value))
+        is_lent = self.message.is_parsed and result.value is self.message.value
+        # A value that was only read leaves byte for byte.
+        return self._original.data if is_lent and payload == json.encode(self._original.value) else payload
+
+
+def _copy(value: Any) -> Value:
+    """A deep copy, made only of what a message can hold."""
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, abc.Mapping):
+        return {key if type(key) is str else json.to_text(_copy(key)): _copy(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_copy, value))
+    return _copy(_simpler(value))
+
+
+def _simpler(value: Any) -> Any:
+    """Dates, decimals, sets, dataclasses, NumPy's types and the like, as JSON can hold them."""
+    return msgspec.to_builtins(value, enc_hook=_from_array)
+
+
+def _from_array(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"the result holds a {type(value).__name__}, which cannot be written as JSON")
+    return value.tolist()
