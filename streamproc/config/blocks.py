@@ -218,7 +218,9 @@ class AnyComponent(Shape):
     def _choose(self, entries: Given, site: Site) -> tuple[Scalar, Node]:
         kind, names = self._base.kind, site.registry.names(self._base.kind)
         _, declared = entries.pop("type", (None, None))
-        if isinstance(declared, Scalar) and not declared.is_null:
+        if declared is not None and not isinstance(declared, Scalar):
+            site.at("type", declared.span).mismatch(declared, f"the name of one {kind}")
+        if declared is not None and declared.text and not declared.is_null:
             chosen = entries.pop(declared.text, (declared, Entries(declared.span)))
         elif entries:
             chosen = entries.pop(next((name for name in entries if name in names), next(iter(entries))))

@@ -14,12 +14,18 @@ from streamproc.core.processor import Processor
 from streamproc.core.rate_limit import RateLimit
 
 
-class Logger(Settings):
-    lacks: ClassVar[dict[str, Any]] = {
-        "file": {"path": "", "rotate": False, "rotate_max_age_days": 0},
-        "log_all_errors": False,
-    }
+class LogFile(Settings):
+    path: str = ""
+    """A file to add log lines to, in place of stderr."""
 
+    rotate: bool = False
+    """At 10 MiB, compress the file and begin it again. One such backup is kept."""
+
+    rotate_max_age_days: Annotated[int, Within(0)] = 0
+    """Delete a backup of this age; with 0, none is too old."""
+
+
+class Logger(Settings):
     level: Literal["OFF", "NONE", "FATAL", "ERROR", "WARN", "INFO", "DEBUG", "TRACE", "ALL"] = "INFO"
     """The least severe level that is written."""
 
@@ -41,13 +47,46 @@ class Logger(Settings):
     static_fields: dict[str, str] = field(default_factory=lambda: {"@service": "streamproc"})
     """Fields added to every line."""
 
+    file: LogFile = field(default_factory=LogFile)
+
+    log_all_errors: bool = False
+    """Write streamproc's warnings, such as those of a retry, at the level `ERROR`."""
+
+
+class Tracer(Settings):
+    type: Literal["none", "jaeger", "gcp_cloudtrace", "open_telemetry_collector"] = "none"
+    """Another way to name the tracer."""
+
+    none: dict[str, Any] | None = None
+    """Trace nothing, which is all that streamproc does."""
+
+    jaeger: dict[str, Any] | None = None
+    """Gives a warning that nothing is traced."""
+
+    gcp_cloudtrace: dict[str, Any] | None = None
+    """Gives a warning that nothing is traced."""
+
+    open_telemetry_collector: dict[str, Any] | None = None
+    """Gives a warning that nothing is traced."""
+
+    def problems(self) -> Iterable[Problem]:
+        for name, value in vars(self).items():
+            if name not in ("type", "none") and (value is not None or name == self.type):
+                message = f'Bento has the tracer "{name}", streamproc does not yet: nothing is traced'
+                yield Problem(message, "type" if value is None else name, warning=True)
+
 
 class Pipeline(Settings):
-    threads: Annotated[int, Within(-1, 1)] = -1
-    """Processors run in one thread, which is what -1, 0 and 1 all mean."""
+    threads: Annotated[int, Within(-1)] = -1
+    """Processors run in one thread, which is what -1, 0 and 1 all mean. More gives a warning."""
 
     processors: list[Processor] = field(default_factory=list)
     """What every message goes through, in order."""
+
+    def problems(self) -> Iterable[Problem]:
+        if self.threads > 1:
+            hint = "to overlap the waits of a batch, use the parallel processor"
+            yield Problem("processors run in one thread, however many are asked for", "threads", hint, warning=True)
 
 
 class ErrorHandling(Settings):
@@ -64,8 +103,6 @@ class Config(Settings):
     lacks: ClassVar[dict[str, Any]] = {
         "http": {"enabled": False},
         "metrics": {"none": {}, "mapping": ""},
-        "tracer": {"none": {}},
-        "shutdown_delay": "0s",
     }
 
     input: Input | None = None
@@ -99,7 +136,13 @@ class Config(Settings):
     """What becomes of messages that a processor fails on."""
 
     logger: Logger = field(default_factory=Logger)
-    """The log, which goes to stderr."""
+    """The log, which goes to stderr or a file."""
+
+    tracer: Tracer = field(default_factory=Tracer)
+    """Accepted so that Bento's configs run. Nothing is traced."""
+
+    shutdown_delay: Duration = 0.0
+    """How long to stay after the last message is delivered, so that metrics can be collected."""
 
     shutdown_timeout: Duration = 20.0
     """How long a stop may take before the run ends with status 1."""

@@ -9,7 +9,7 @@ from streamproc.config.diagnostics import Span
 from streamproc.config.variables import Expansion
 from streamproc.core.values import Value
 
-_INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,99})")
+_INTEGER = re.compile(r"[-+]?(?:0|[1-9](?:_?[0-9]){0,99})")
 _FLOAT = re.compile(r"[-+]?(?:[0-9]+\.[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
 

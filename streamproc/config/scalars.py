@@ -93,7 +93,7 @@ class Number(ScalarShape):
             self.expected += f" of at least {self._least}"
 
     def convert(self, node: Scalar, site: Site) -> float:
-        number = int(node.text) if self._whole else float(node.text)
+        number = _whole_number(node.text) if self._whole else float(node.text)
         if not self._least <= number <= self._most or abs(number) == math.inf:
             raise ValueError(number)
         return number
@@ -101,7 +101,7 @@ class Number(ScalarShape):
     def schema(self) -> Schema:
         bounds = {"minimum": self._least, "maximum": self._most}
         number = {name: bound for name, bound in bounds.items() if math.isfinite(bound)}
-        digits = r"^[-+]?[\d_]+$" if self._whole else r"^[-+]?[\d_.eE-]+$"
+        digits = r"^[-+]?[\d_]+(\.0*)?([eE]\+?\d+)?$" if self._whole else r"^[-+]?[\d_.eE-]+$"
         return {
             "anyOf": [
                 {"type": "integer" if self._whole else "number", **number},
@@ -181,6 +181,16 @@ class Anything(Shape):
 
     def schema(self) -> Schema:
         return {}
+
+
+def _whole_number(text: str) -> int:
+    """As in Bento, `1e6` and `5.0` will do."""
+    try:
+        return int(text)
+    except ValueError:
+        if (number := float(text)).is_integer():
+            return int(number)
+        raise
 
 
 def _any_case(words: Sequence[str]) -> Schema:

@@ -3,7 +3,7 @@
 from streamproc.config.blocks import block_of
 from streamproc.config.docstrings import summary
 from streamproc.config.model import Config
-from streamproc.config.shape import Schema
+from streamproc.config.shape import VARIABLE, Schema
 from streamproc.core.component import Component
 from streamproc.core.registry import KINDS, Registry
 
@@ -22,9 +22,16 @@ def _any_of(components: list[type[Component]]) -> Schema:
     block = block_of(components[0])
     beside = {name: block.field_schema(name) for name, field in block.fields.items() if field.beside}
     named = {each.name: {"description": summary(each), **block_of(each).schema()} for each in components}
+    need_nothing = [each.name for each in components if not any(f.required for f in block_of(each).own_fields.values())]
+    only_type = {"required": ["type"], "properties": {"type": {"anyOf": [{"enum": need_nothing}, VARIABLE]}}}
     return {
         "type": "object",
-        "properties": {**beside, "type": {"enum": list(named)}, **named},
+        "properties": {**beside, "type": _type_key(*named), **named},
         "additionalProperties": False,
-        "anyOf": [{"required": ["type"]}, {"oneOf": [{"required": [name]} for name in named]}],
+        "dependentSchemas": {name: {"properties": {"type": _type_key(name)}} for name in named},
+        "anyOf": [only_type, {"oneOf": [{"required": [name]} for name in named]}],
     }
+
+
+def _type_key(*names: str) -> Schema:
+    return {"anyOf": [{"enum": [*names, "", None]}, VARIABLE]}

@@ -20,10 +20,11 @@ LEVELS = {
 class Log:
     logger: logging.Logger = field(default_factory=lambda: logging.getLogger("streamproc"))
     fields: Mapping[str, Value] = field(default_factory=dict)
+    warning_level: int = logging.WARNING
     _said: set[str] = field(default_factory=set)
 
     def with_fields(self, **fields: Value) -> "Log":
-        return Log(self.logger, {**self.fields, **fields}, self._said)
+        return Log(self.logger, {**self.fields, **fields}, self.warning_level, self._said)
 
     def write(self, level: int, text: str, fields: Mapping[str, Value]) -> None:
         self.logger.log(level, text, extra={"fields": {**self.fields, **fields}})
@@ -35,7 +36,7 @@ class Log:
         self.write(logging.INFO, text, fields)
 
     def warn(self, text: str, /, **fields: Value) -> None:
-        self.write(logging.WARNING, text, fields)
+        self.write(self.warning_level, text, fields)
 
     def warn_once(self, text: str) -> None:
         """For what would otherwise be repeated each time a component is reopened."""

@@ -9,18 +9,19 @@ from streamproc.core import json
 from streamproc.core.clock import Clock
 from streamproc.core.log import LEVELS, Log
 from streamproc.core.values import Value
+from streamproc.engine.log_file import LogFileHandler
 
 _THRESHOLDS = LEVELS | {"ALL": 1, "OFF": 100, "NONE": 100}
 _BARE = re.compile(r"[\w\-./@^+]+", re.ASCII)
 
 
 def open_log(settings: Logger, clock: Clock, stream: TextIO | None = None) -> Log:
-    """A log of its own, on stderr unless `stream` is given. Python's global logging is left alone."""
-    handler = logging.StreamHandler(stream)
+    """A log of its own, in the settings' file, else in `stream`, else on stderr. Python's logging is left alone."""
+    handler = LogFileHandler(settings.file, clock) if settings.file.path else logging.StreamHandler(stream)
     handler.setFormatter(_Formatter(settings, clock))
     logger = logging.Logger("streamproc", _THRESHOLDS[settings.level])
     logger.addHandler(handler)
-    return Log(logger)
+    return Log(logger, warning_level=logging.ERROR if settings.log_all_errors else logging.WARNING)
 
 
 class _Formatter(logging.Formatter):
