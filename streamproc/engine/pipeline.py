@@ -1,6 +1,6 @@
 """One config, wired up and run."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TextIO, TypeVar, cast
 
@@ -51,6 +51,7 @@ class Pipeline:
             if self.context.stop.failure:
                 raise self.context.stop.failure
             self._summarise()
+            await self._linger()
         return self.context.tally
 
     async def _flow_until_overdue(self) -> None:
@@ -78,6 +79,14 @@ class Pipeline:
             buffer.attach(context.within(buffer), processors) as front,
         ):
             await run_input(config.input or _default(Input, "stdin"), context, front)
+
+    async def _linger(self) -> None:
+        """Wait out `shutdown_delay`, unless a stop comes meanwhile."""
+        context, delay = self.context, self.config.shutdown_delay
+        if delay:
+            context.log.info(f"staying for the shutdown_delay of {format_duration(delay)}")
+            async with nullcontext() if context.stop.requested else context.stop.interrupting():
+                await context.clock.sleep(delay)
 
     def _summarise(self) -> None:
         tally, log = self.context.tally, self.context.log
