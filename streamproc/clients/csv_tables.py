@@ -29,6 +29,7 @@ class CsvFormat(TextFormat):
     """The fields that the `csv` input and the `csv` scanner share."""
 
     delimiter_field: ClassVar[str]
+    delimiter_prefix: ClassVar[str] = ""
 
     parse_header_row: bool = True
     """Take the first row as the names of the columns, and give objects. If false, each row is an array."""
@@ -137,7 +138,8 @@ class _Table:
         if other in bare and (ours not in bare or outnumbered) and not confirmed:
             raise self._refusal(
                 f"the fields seem to be separated by {_quoted(other)}, not {_quoted(ours)}; "
-                f"set {settings.delimiter_field}: {_quoted(other)}, or skip_lines: {self._line} if this is a title, "
+                f"set {settings.delimiter_field}: {_quoted(settings.delimiter_prefix + other)}, "
+                f"or skip_lines: {self._line} if this is a title, "
                 f"or expected_number_of_fields: {bare.count(ours) + 1} if it is right as it is"
             )
         unsure = settings.parse_header_row and settings.trim_spaces is None and not settings.expected_headers

@@ -139,6 +139,11 @@ class Chunk:
             return self.with_messages([message.with_only_meta({**message.meta, **added}) for message in self.messages])
         return self._derive(self._items, None, {**self._meta, **added})
 
+    def with_groups(self, groups: Sequence[Sequence[int]]) -> "Chunk":
+        """A batch for each of `groups`, which are indexes in any order, and never empty."""
+        order = list(chain.from_iterable(groups))
+        return Chunk(_pick(self.messages, order), self.ack, list(map(len, groups)), _pick(self.origins, order))
+
     def with_batches(self, results: Iterable[Iterable[Batch]]) -> "Chunk":
         """Each batch replaced by any number of batches. If a new message fails, its whole old batch does."""
         batches: list[Batch] = []

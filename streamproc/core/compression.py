@@ -11,6 +11,9 @@ Algorithm: TypeAlias = Literal["gzip", "pgzip", "zlib", "flate", "bzip2", "lz4",
 STEP = 64 * 1024
 """The most that one step of decompression gives, however well the data was compressed."""
 
+LARGEST_EXPANSION = 128 * 1024 * 1024
+"""The default limit on what one message expands to, in bytes."""
+
 _WINDOW_BITS = {"gzip": 31, "pgzip": 31, "zlib": 15, "flate": -15}
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _SNAPPY_START = b"\xff\x06\x00\x00sNaPpY"
@@ -18,6 +21,39 @@ _SNAPPY_START = b"\xff\x06\x00\x00sNaPpY"
 
 class CompressionError(ValueError):
     """The data is damaged, cut short, of another algorithm, or too large."""
+
+
+class TooLarge(CompressionError):
+    pass
+
+
+class Allowance:
+    """How far each message may expand. Its batch has a limit too, or an archive of bombs would multiply it."""
+
+    _SHARES = 8
+
+    def __init__(self, limit: int, unit: str, field: str) -> None:
+        self._limit = limit
+        self._unit = unit
+        self._field = field
+        self._spent = 0
+
+    def begin(self, index: int) -> None:
+        """Turn to the message at `index` of its batch."""
+        if index == 0:
+            self._spent = 0
+        elif self._spent >= (shared := self._SHARES * self._limit):
+            raise TooLarge(f"its batch has already expanded to {shared} {self._unit}; split it, or raise {self._field}")
+
+    def spend(self, amount: int) -> None:
+        if amount > self._limit:
+            raise self.exceeded()
+        self._spent += amount
+
+    def exceeded(self) -> TooLarge:
+        """The error for a message that holds too much. Finding that out counts against its batch."""
+        self._spent += self._limit
+        return TooLarge(f"the message holds more than {self._limit} {self._unit}; raise {self._field} if that is right")
 
 
 def compress(algorithm: Algorithm, data: bytes, level: int = -1) -> bytes:
@@ -35,7 +71,7 @@ def compress(algorithm: Algorithm, data: bytes, level: int = -1) -> bytes:
 
 def decompress(algorithm: Algorithm, data: bytes, limit: int) -> bytes:
     """All of `data` at once, refused as soon as it passes `limit` bytes. Snappy may be framed or one block."""
-    too_large = CompressionError(f"the {algorithm} data holds more than {limit} bytes")
+    too_large = TooLarge(f"the {algorithm} data holds more than {limit} bytes")
     if algorithm == "snappy" and not data.startswith(_SNAPPY_START):
         cramjam = import_module("cramjam")
         try:
