@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 
 def generated_files() -> dict[str, str]:
     built_in = Registry(installed=False)
-    with_plugins = Registry([ROOT / "plugins" / "redact.py"])
+    with_plugins = Registry([ROOT / "plugins" / "redact.py"], installed=False)
     return {
         "config-schema/streamproc.schema.json": json.dumps(config_schema(built_in), indent=1) + "\n",
         "config-schema/with-plugins.schema.json": json.dumps(config_schema(with_plugins)) + "\n",

@@ -7,11 +7,13 @@ from streamproc.core.buffer import Buffer
 from streamproc.core.cache import Cache, CacheName, Entries
 from streamproc.core.chunk import Chunk
 from streamproc.core.context import Context
-from streamproc.core.errors import FatalError, Rejected, Undeliverable
+from streamproc.core.errors import FatalError, Rejected, Undeliverable, Withdrawn, describe
 from streamproc.core.extras import Extra
 from streamproc.core.fields import Count, Duration, Positive, Problem, Secret, Settings, Within
-from streamproc.core.input import Chunks, Input, ReplayingInput
+from streamproc.core.input import Chunks, Input, ReplayingInput, Stalled
+from streamproc.core.json import to_text
 from streamproc.core.message import Batch, Message
+from streamproc.core.metadata import IncludeMetadata
 from streamproc.core.nesting import NestingProcessor, open_chain
 from streamproc.core.output import Output, PartlyFailed, Writer
 from streamproc.core.processor import (
@@ -25,10 +27,13 @@ from streamproc.core.processor import (
 )
 from streamproc.core.rate_limit import Limiter, RateLimit, RateLimitName
 from streamproc.core.scanner import ByteStream, Scanner
+from streamproc.core.tasks import in_background
+from streamproc.core.tls import TLS
 from streamproc.core.values import Timestamp, Value
 from streamproc.engine.batching import Batching, BatchingInput, BatchingOutput
 
 __all__ = [
+    "TLS",
     "Ack",
     "Batch",
     "Batching",
@@ -48,6 +53,7 @@ __all__ = [
     "Extra",
     "Failures",
     "FatalError",
+    "IncludeMetadata",
     "Input",
     "Interpolation",
     "Lazy",
@@ -72,17 +78,22 @@ __all__ = [
     "Scanner",
     "Secret",
     "Settings",
+    "Stalled",
     "State",
     "Step",
     "Timestamp",
     "Undeliverable",
     "Value",
+    "Withdrawn",
     "Within",
     "Writer",
+    "describe",
     "each_batch",
     "each_in_batch",
     "each_message",
     "function",
+    "in_background",
     "method",
     "open_chain",
+    "to_text",
 ]

@@ -21,6 +21,13 @@ from streamproc.core.sink import Flush, Sink
 Chunks: TypeAlias = AsyncGenerator[Chunk, None]
 
 
+class Stalled(Chunk):
+    """Yielded by an input whose source sends no more until it hears back, so that a batch policy lets go."""
+
+    def __init__(self) -> None:
+        super().__init__([])
+
+
 class Input(Component):
     """Implement `open`. An input made of other inputs implements `run` instead."""
 
@@ -140,6 +147,9 @@ class _Pump:
                     chunk.done()
 
     async def _send(self, chunk: Chunk) -> None:
+        if isinstance(chunk, Stalled):
+            await self._sink.flush(Flush(can_wait=True))
+            return
         if run := self._context.run:
             run.has_position |= chunk.ack.on_settled is not None
             chunk.ack.run = run

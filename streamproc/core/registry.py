@@ -34,9 +34,16 @@ def announced() -> dict[tuple[str, str], list[_Provider]]:
     offers: dict[tuple[str, str], list[_Provider]] = {}
     for point in entry_points(group=ENTRY_POINT_GROUP):
         kind, _, name = point.name.partition(".")
-        origin = f"the package {point.dist.name if point.dist else point.module}"
-        offers.setdefault((kind, name), []).append(_Provider(origin, partial(import_module, point.module)))
+        origin = f"the package {point.dist.name if point.dist else point.value}"
+        offers.setdefault((kind, name), []).append(_Provider(origin, partial(_import_entry_point, point.value)))
     return offers
+
+
+def _import_entry_point(target: str) -> ModuleType:
+    try:
+        return import_module(target.partition(":")[0].strip())
+    except SystemExit as exit:
+        raise ImportError(f"it exits when it is imported: {exit.code}") from None
 
 
 class Registry:

@@ -6,8 +6,8 @@ from typing import Annotated, Any, ClassVar, Literal
 from streamproc.clients.kafka import partitioners
 from streamproc.clients.kafka.access import KafkaClient
 from streamproc.clients.kafka.writing import Compression, WritesKafka, Writing, every_header
-from streamproc.clients.metadata import ExcludeMetadata
 from streamproc.core.backoff import growing_delays
+from streamproc.core.metadata import ExcludeMetadata
 from streamproc.plugin import Count, Duration, Positive, Problem, Settings, Within
 
 

@@ -8,7 +8,7 @@ from streamproc.clients.kafka import partitioners
 from streamproc.clients.kafka.access import FranzClient
 from streamproc.clients.kafka.sizes import ByteSize
 from streamproc.clients.kafka.writing import Compression, WritesKafka, Writing
-from streamproc.clients.metadata import IncludeMetadata
+from streamproc.core.metadata import IncludeMetadata
 from streamproc.plugin import Duration, Positive, Problem, Settings
 
 _MEGABYTE = ByteSize("1MB")

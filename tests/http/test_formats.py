@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from streamproc.clients.http import multipart
 from streamproc.clients.http.headers import retry_after
 from streamproc.clients.http.urls import Url
-from streamproc.clients.metadata import ExcludeMetadata
+from streamproc.core.metadata import ExcludeMetadata
 from streamproc.plugin import Context, Message, Timestamp
 
 

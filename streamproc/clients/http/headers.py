@@ -6,8 +6,8 @@ from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import TypeAlias
 
-from streamproc.clients.metadata import IncludeMetadata
 from streamproc.core.json import to_text
+from streamproc.core.metadata import IncludeMetadata
 from streamproc.plugin import Message, Problem, Timestamp
 
 Headers: TypeAlias = list[tuple[str, str]]

@@ -11,7 +11,7 @@ from typing import TypeAlias
 from aiohttp import web
 
 from streamproc.clients.http.routes import Address, Route
-from streamproc.clients.tls import server_context
+from streamproc.core.tls import server_context
 from streamproc.plugin import FatalError
 
 Handler: TypeAlias = Callable[[web.BaseRequest, dict[str, str]], Awaitable[web.StreamResponse]]

@@ -7,7 +7,7 @@ from typing import Annotated
 from streamproc.clients.http.headers import OCTETS, name_problems
 from streamproc.clients.http.routes import Address, Route
 from streamproc.clients.http.settings import LARGEST_BODY
-from streamproc.clients.metadata import IncludeMetadata
+from streamproc.core.metadata import IncludeMetadata
 from streamproc.plugin import Duration, Interpolation, Positive, Problem, RateLimitName, Settings, Within
 
 USUAL_WS_PATH = Route("/post/ws")

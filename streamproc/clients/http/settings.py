@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeAlias
 
 from streamproc.clients.http.headers import TOKEN, name_problems
 from streamproc.clients.http.urls import Location, Url
-from streamproc.clients.metadata import IncludeMetadata
-from streamproc.clients.tls import TLS
+from streamproc.core.metadata import IncludeMetadata
+from streamproc.core.tls import TLS
 from streamproc.plugin import (
     Context,
     Count,

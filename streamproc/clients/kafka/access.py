@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
-from streamproc.clients.tls import TLS
 from streamproc.core.fields import Parsed
+from streamproc.core.tls import TLS
 from streamproc.plugin import Problem, Secret, Settings, Within
 
 Mechanism: TypeAlias = Literal["none", "", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from dataclasses import field
 from pathlib import Path
 
-from streamproc.plugin import FatalError, Problem, Secret, Settings
+from streamproc.core.errors import FatalError
+from streamproc.core.fields import Problem, Secret, Settings
 
 
 class ClientCert(Settings):

@@ -2,9 +2,9 @@
 
 from dataclasses import field
 
+from streamproc.core.fields import Settings
 from streamproc.core.regex import Regex
 from streamproc.core.values import Meta
-from streamproc.plugin import Settings
 
 
 class IncludeMetadata(Settings):
