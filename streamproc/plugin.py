@@ -7,6 +7,7 @@ from streamproc.core.buffer import Buffer
 from streamproc.core.cache import Cache, CacheName, Entries
 from streamproc.core.chunk import Chunk
 from streamproc.core.context import Context
+from streamproc.core.courier import OnFailure
 from streamproc.core.errors import FatalError, Rejected, Undeliverable, Withdrawn, describe
 from streamproc.core.extras import Extra
 from streamproc.core.fields import Count, Duration, Positive, Problem, Secret, Settings, Within
@@ -63,6 +64,7 @@ __all__ = [
     "Message",
     "MessageProcessor",
     "NestingProcessor",
+    "OnFailure",
     "Output",
     "PartlyFailed",
     "Positive",

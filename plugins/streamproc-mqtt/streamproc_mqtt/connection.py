@@ -1,0 +1,261 @@
+"""One connection to a broker: paho's client, driven by the event loop instead of a thread."""
+
+import asyncio
+import ssl
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeAlias
+from urllib.parse import SplitResult, unquote
+
+from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+
+from streamproc.plugin import Context, FatalError, describe
+from streamproc_mqtt.settings import PORTS, SECURE_PORTS, Connects
+
+Reply: TypeAlias = "asyncio.Future[Sequence[ReasonCode] | None]"
+"""The broker's verdicts on one packet, or None if the connection was lost first."""
+
+MOST_IN_FLIGHT = 65535
+_CONNACK = 0
+_NEVER_EXPIRES = 0xFFFFFFFF
+_PACKETS_IN_A_TURN = 1024
+_BAD_CREDENTIALS = ("Bad user name or password", "Not authorized")
+
+
+class _NotVersion5(ConnectionError):
+    """The broker may speak only MQTT 3.1.1."""
+
+
+class Connection:
+    """Made once. After it is lost, its packet numbers mean nothing, so a new one takes its place."""
+
+    def __init__(self, settings: Connects, context: Context, version: MQTTProtocolVersion, websockets: bool) -> None:
+        self.is_version_5 = version == MQTTProtocolVersion.MQTTv5
+        self.loss: ConnectionError | None = None
+        self.limits = Properties(PacketTypes.CONNACK)  # type: ignore[no-untyped-call]
+        self.on_message: Callable[[Connection, MQTTMessage], object] = lambda *_: None
+        self.on_loss: Callable[[], object] = lambda: None
+        self._settings = settings
+        self._context = context
+        self._version = version
+        self._websockets = websockets
+        self._loop = asyncio.get_running_loop()
+        self._replies: dict[int, Reply] = {}
+        self._packets = 0
+        self._socket: int | None = None
+        self._is_paused = False
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def open(self, broker: SplitResult, clean: bool) -> None:
+        settings = self._settings
+        self.client = Client(
+            CallbackAPIVersion.VERSION2,
+            settings.identity,
+            clean_session=None if self.is_version_5 else clean,
+            protocol=self._version,
+            transport="websockets" if self._websockets else "tcp",
+            reconnect_on_failure=False,
+            manual_ack=True,
+        )
+        await _in_daemon_thread(partial(self._dial, broker, clean))
+        self._attach()
+        verdicts = await self._expect(_CONNACK)
+        if verdicts is None or verdicts[0] == "Unsupported protocol version":
+            raise _NotVersion5("the broker closed the connection")
+        if verdicts[0].getName() in _BAD_CREDENTIALS:  # type: ignore[no-untyped-call]
+            raise FatalError(f"{settings.address} refused this client: {verdicts[0]}; check user and password")
+        if verdicts[0].is_failure:
+            raise _NotVersion5(f"the broker refused this client: {verdicts[0]}")
+
+    def subscribe(self, topics: Sequence[str], qos: int) -> Reply:
+        return self._expect(self.client.subscribe([(topic, qos) for topic in topics])[1])
+
+    def publish(self, topic: str, payload: bytes, qos: int, retained: bool) -> Reply:
+        return self._expect(self.client.publish(topic, payload, qos, retained).mid)
+
+    def acknowledge(self, message: MQTTMessage) -> None:
+        if not self.loss:
+            self.client.ack(message.mid, message.qos)
+
+    def pause(self, is_paused: bool) -> None:
+        """Stop or resume reading, which makes the broker hold back."""
+        if is_paused != self._is_paused and self._socket is not None:
+            self._is_paused = is_paused
+            if is_paused:
+                self._loop.remove_reader(self._socket)
+            else:
+                self._loop.add_reader(self._socket, self._read)
+                self._loop.call_soon(self._read)
+
+    async def close(self) -> None:
+        """Part on good terms, so that the broker has every acknowledgement and does not publish the will."""
+        self.on_message = lambda *_: None
+        self.pause(False)
+        try:
+            with suppress(TimeoutError):
+                async with self._context.clock.timeout(2.0):
+                    if not self.loss:
+                        # MQTT has no flush. The answer to this shows that all before it was read.
+                        await self._expect(self.client.unsubscribe("streamproc/nothing")[1])
+                    if not self.loss:
+                        self.client.disconnect()
+                        await self._expect(_CONNACK)
+        finally:
+            self.abort()
+
+    def abort(self) -> None:
+        if self._socket is not None and (socket := self.client.socket()):
+            self._detach()
+            socket.close()
+        self._on_disconnect()
+
+    def _dial(self, broker: SplitResult, clean: bool) -> None:
+        client, settings, will = self.client, self._settings, self._settings.will
+        client.connect_timeout = settings.connect_timeout or 30.0
+        client.max_inflight_messages = 0
+        if broker.username:
+            client.username_pw_set(unquote(broker.username), unquote(broker.password or "") or None)
+        elif settings.user:
+            client.username_pw_set(settings.user, settings.password or None)
+        if will.enabled:
+            client.will_set(will.topic, will.payload, will.qos, will.retained)
+        if settings.tls.enabled or broker.scheme in SECURE_PORTS:
+            client.tls_set_context(settings.tls.client_context())
+        if self._websockets:
+            client.ws_set_options(path=(broker.path or "/") + (f"?{broker.query}" if broker.query else ""))
+        session: dict[str, Any] = {}
+        if self.is_version_5:
+            wishes = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+            wishes.ReceiveMaximum = MOST_IN_FLIGHT
+            wishes.SessionExpiryInterval = 0 if clean else _NEVER_EXPIRES
+            session = {"clean_start": clean, "properties": wishes}
+        port = broker.port or (PORTS | SECURE_PORTS)[broker.scheme]
+        client.connect(broker.hostname or "", port, settings.keepalive, **session)
+
+    def _attach(self) -> None:
+        client, socket = self.client, self.client.socket()
+        if socket is None:
+            raise ConnectionError("the broker closed the connection")
+        number = self._socket = socket.fileno()
+        client.on_connect = self._on_connect
+        client.on_message = self._on_message
+        client.on_publish = lambda _client, _data, mid, verdict, _properties: self._resolve(mid, [verdict])
+        client.on_subscribe = lambda _client, _data, mid, verdicts, _properties: self._resolve(mid, verdicts)
+        client.on_unsubscribe = lambda _client, _data, mid, verdicts, _properties: self._resolve(mid, verdicts)
+        client.on_disconnect = self._on_disconnect
+        client.on_socket_close = lambda *_: self._detach()
+        client.on_socket_register_write = lambda *_: self._watch_writes(True)
+        client.on_socket_unregister_write = lambda *_: self._watch_writes(False)
+        self._loop.add_reader(number, self._read)
+        self._watch_writes(client.want_write())
+        self._keep_alive()
+
+    def _detach(self) -> None:
+        if self._socket is not None:
+            self._loop.remove_reader(self._socket)
+            self._loop.remove_writer(self._socket)
+            self._socket = None
+        if self._timer:
+            self._timer.cancel()
+
+    def _watch_writes(self, wanted: bool) -> None:
+        if self._socket is not None and wanted:
+            self._loop.add_writer(self._socket, self.client.loop_write)
+        elif self._socket is not None:
+            self._loop.remove_writer(self._socket)
+
+    def _keep_alive(self) -> None:
+        self._timer = self._context.clock.call_later(0.5, self._keep_alive)
+        self.client.loop_misc()
+
+    def _read(self) -> None:
+        """paho reads a packet at a time; taking all that have arrived makes chunks of them."""
+        for _ in range(_PACKETS_IN_A_TURN):
+            if self._is_paused or self._socket is None:
+                return
+            before = self._packets
+            self.client.loop_read()
+            # TLS may hold decrypted bytes that the event loop cannot see.
+            if self._packets == before and not getattr(self.client.socket(), "pending", int)():
+                return
+        self._loop.call_soon(self._read)
+
+    def _expect(self, number: int | None) -> Reply:
+        reply: Reply = self._loop.create_future()
+        if self.loss or number is None:
+            reply.set_result(None)
+        else:
+            self._replies[number] = reply
+        return reply
+
+    def _resolve(self, number: int, verdicts: Sequence[ReasonCode] | None) -> None:
+        self._packets += 1
+        if (reply := self._replies.pop(number, None)) and not reply.done():
+            reply.set_result(verdicts)
+
+    def _on_connect(self, _client: Client, _data: None, _flags: object, verdict: ReasonCode, limits: Any) -> None:
+        self.limits = limits
+        self._resolve(_CONNACK, [verdict])
+
+    def _on_message(self, _client: Client, _data: None, message: MQTTMessage) -> None:
+        self._packets += 1
+        self.on_message(self, message)
+
+    def _on_disconnect(self, *_: object) -> None:
+        self.loss = self.loss or ConnectionError(f"lost the connection to {self._settings.address}")
+        for number in list(self._replies):
+            self._resolve(number, None)
+        self.on_loss()
+
+
+async def connect(
+    settings: Connects, context: Context, clean: bool = True, prepare: Callable[[Connection], object] = id
+) -> Connection:
+    """One attempt at each broker. `prepare` sees a connection before its first message can arrive.
+
+    MQTT 5 comes first: only there can a client ask for more than a few unacknowledged messages, or hear that
+    a publication was refused.
+    """
+    failure = ""
+    for broker in settings.brokers:
+        for version in MQTTProtocolVersion.MQTTv5, MQTTProtocolVersion.MQTTv311:
+            connection = Connection(settings, context, version, broker.scheme.startswith("ws"))
+            prepare(connection)
+            try:
+                async with context.clock.timeout(settings.connect_timeout or None):
+                    await connection.open(broker, clean)
+                return connection
+            except BaseException as error:
+                connection.abort()
+                if isinstance(error, ssl.SSLCertVerificationError):
+                    raise FatalError(
+                        f"cannot secure the connection to {settings.address}: {error}; check tls"
+                    ) from None
+                if not isinstance(error, OSError):
+                    raise
+                failure = "no answer within connect_timeout" if isinstance(error, TimeoutError) else describe(error)
+                if not isinstance(error, _NotVersion5):
+                    break
+    raise ConnectionError(failure)
+
+
+async def _in_daemon_thread(work: Callable[[], None]) -> None:
+    """Unlike `asyncio.to_thread`, a host that does not answer cannot hold up the end of the process."""
+    outcome: Future[None] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    await asyncio.wrap_future(outcome)

@@ -1,0 +1,145 @@
+from collections import deque
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+
+from streamproc.plugin import (
+    Batch,
+    Chunk,
+    Context,
+    Duration,
+    Failures,
+    FatalError,
+    Interpolation,
+    MappingError,
+    Message,
+    Output,
+    PartlyFailed,
+    Positive,
+    Problem,
+    Undeliverable,
+    Writer,
+)
+from streamproc_mqtt.connection import MOST_IN_FLIGHT, Connection, Reply, connect
+from streamproc_mqtt.settings import Connects, QoS, topic_fault
+
+_LARGEST_PACKET = 268_435_455
+_HEADER_BYTES = 10
+_LASTING_REFUSALS = ("Not authorized", "Topic name invalid", "Payload format invalid")
+_BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+
+
+class Mqtt(Connects, Output, name="mqtt"):
+    """Publish to an MQTT broker. With `qos` 1 or 2, a message is delivered once the broker has confirmed it."""
+
+    topic: Interpolation
+    """The topic for each message."""
+
+    qos: QoS = 1
+    """The quality of service. With 0, a message counts as delivered once it is sent."""
+
+    write_timeout: Duration = 3.0
+    """How long the broker may take over a message before the connection is given up."""
+
+    retained: bool = False
+    """Have the broker keep the last message of each topic for later subscribers."""
+
+    retained_interpolated: Interpolation | None = None
+    """`retained` for each message: `true` or `false`."""
+
+    max_in_flight: Positive = 64
+    """The most messages that are sent before the broker has confirmed them. Order is kept whatever the number."""
+
+    def problems(self) -> Iterable[Problem]:
+        yield from super().problems()
+        if self.topic.constant is not None and (fault := topic_fault(self.topic.constant)):
+            yield Problem(fault, "topic")
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Writer]:
+        publisher = _Publisher(self, context)
+        try:
+            yield Writer(publisher.write)
+        finally:
+            if publisher.connection:
+                await publisher.connection.close()
+
+
+class _Publisher:
+    def __init__(self, settings: Mqtt, context: Context) -> None:
+        self.connection: Connection | None = None
+        self._settings = settings
+        self._context = context
+        self._topic = settings.topic.bind(context)
+        retained = settings.retained_interpolated
+        self._retained = retained.bind(context) if retained and retained.source else None
+
+    async def write(self, chunk: Chunk) -> None:
+        connection = await self._connected()
+        window = min(self._settings.max_in_flight, getattr(connection.limits, "ReceiveMaximum", MOST_IN_FLIGHT))
+        in_flight: deque[tuple[int, Reply]] = deque()
+        failures: Failures = {}
+        try:
+            for position, arguments in enumerate(chunk.in_batches()):
+                try:
+                    in_flight.append((position, self._publish(connection, *arguments)))
+                except (MappingError, ValueError) as error:
+                    failures[position] = Undeliverable(f"cannot publish a message to MQTT: {error}")
+                await self._confirm(in_flight, window - 1, failures)
+            await self._confirm(in_flight, 0, failures)
+        except ConnectionError as error:
+            connection.abort()
+            failures = dict.fromkeys(range(in_flight[0][0], len(chunk)), error) | failures
+        if failures:
+            raise PartlyFailed(failures)
+
+    async def _connected(self) -> Connection:
+        settings = self._settings
+        if self.connection is None or self.connection.loss:
+            try:
+                self.connection = await connect(settings, self._context)
+            except ConnectionError as error:
+                raise ConnectionError(f"cannot connect to {settings.address}: {error}") from None
+        if settings.qos > (most := getattr(self.connection.limits, "MaximumQoS", 2)):
+            raise FatalError(f"{settings.address} takes no QoS above {most}; lower qos")
+        return self.connection
+
+    def _publish(self, connection: Connection, message: Message, batch: Batch, index: int) -> Reply:
+        topic = self._topic.text(message, batch, index)
+        if fault := topic_fault(topic):
+            raise ValueError(fault)
+        size = _HEADER_BYTES + len(topic.encode()) + len(message.data)
+        if size > (limit := getattr(connection.limits, "MaximumPacketSize", _LARGEST_PACKET)):
+            raise ValueError(f"it takes {size} bytes, and the broker accepts {limit}")
+        retained = self._is_retained(message, batch, index)
+        if retained and not getattr(connection.limits, "RetainAvailable", True):
+            raise ValueError("the broker does not retain messages")
+        return connection.publish(topic, message.data, self._settings.qos, retained)
+
+    def _is_retained(self, message: Message, batch: Batch, index: int) -> bool:
+        if self._retained is None:
+            return self._settings.retained
+        try:
+            text = self._retained.text(message, batch, index)
+        except MappingError as error:
+            self._context.log.error(f"cannot work out retained_interpolated: {error}")
+            return self._settings.retained
+        if text.lower() not in _BOOLEANS:
+            self._context.log.error(f"retained_interpolated gave {text!r}, which is neither true nor false")
+        return _BOOLEANS.get(text.lower(), False)
+
+    async def _confirm(self, in_flight: deque[tuple[int, Reply]], leaving: int, failures: Failures) -> None:
+        """Wait for the oldest publications until only so many are left."""
+        while len(in_flight) > leaving:
+            position, reply = in_flight[0]
+            if not reply.done():
+                try:
+                    async with self._context.clock.timeout(self._settings.write_timeout or None):
+                        await reply
+                except TimeoutError:
+                    raise ConnectionError(f"{self._settings.address} did not answer within write_timeout") from None
+            if (verdicts := reply.result()) is None:
+                raise ConnectionError(f"lost the connection to {self._settings.address}")
+            in_flight.popleft()
+            if verdicts[0].is_failure:
+                failure = Undeliverable if str(verdicts[0]) in _LASTING_REFUSALS else OSError
+                failures[position] = failure(f"{self._settings.address} refused a message: {verdicts[0]}")

@@ -1,0 +1,1 @@
+"""NATS and JetStream for streamproc. Each component is a module, imported when a config names it."""

@@ -1,0 +1,36 @@
+import asyncio
+from collections.abc import Sequence
+
+from nats import errors
+from nats.js.errors import APIError, NoStreamResponseError
+
+from streamproc.plugin import Failures, Positive, Undeliverable
+from streamproc_nats.connection import Connection
+from streamproc_nats.writing import Publication, Writes
+
+
+class JetStream(Writes, name="nats_jetstream"):
+    """Publish to a subject of a JetStream stream. A message is delivered once the stream has stored it."""
+
+    max_in_flight: Positive = 1024
+    """The most messages that are sent before the stream has confirmed them."""
+
+    async def publish(self, connection: Connection, window: Sequence[Publication]) -> Failures:
+        outcomes = await connection.while_up(asyncio.gather(*(_store(connection, each) for each in window)))
+        return {each.position: error for each, error in zip(window, outcomes, strict=True) if error}
+
+
+async def _store(connection: Connection, publication: Publication) -> Exception | None:
+    _, subject, payload, headers = publication
+    try:
+        await connection.client.jetstream().publish(subject, payload, headers=headers)
+    except NoStreamResponseError:
+        return LookupError(f'no stream holds the subject "{subject}"')
+    except APIError as error:
+        failure = Undeliverable if error.code == 400 else OSError
+        return failure(f'the stream of "{subject}" refused a message: {error.description}')
+    except errors.Error as error:
+        return publication.denial(connection) or error
+    except (ValueError, TypeError):
+        return LookupError(f'what answers on "{subject}" is not a stream')
+    return None

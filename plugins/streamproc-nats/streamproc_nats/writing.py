@@ -1,0 +1,127 @@
+"""What both outputs do: turn messages into publications, and send them a window at a time."""
+
+import re
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import field
+from itertools import islice
+from typing import Any, ClassVar, NamedTuple
+
+from streamproc.plugin import (
+    Batch,
+    Chunk,
+    Context,
+    Failures,
+    IncludeMetadata,
+    Interpolation,
+    MappingError,
+    Message,
+    Output,
+    PartlyFailed,
+    Positive,
+    Problem,
+    Undeliverable,
+    Writer,
+    to_text,
+)
+from streamproc_nats import subjects
+from streamproc_nats.connection import Connection, Connects
+
+_HEADER_NAME = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
+
+
+class Publication(NamedTuple):
+    position: int
+    subject: str
+    payload: bytes
+    headers: dict[str, str] | None
+
+    def denial(self, connection: Connection) -> Undeliverable | None:
+        if any(f'publish to "{self.subject.lower()}"' in denial for denial in connection.denials):
+            return Undeliverable(f'this NATS user may not publish to "{self.subject}"')
+        return None
+
+
+class Writes(Connects, Output):
+    lacks: ClassVar[dict[str, Any]] = {"inject_tracing_map": ""}
+
+    subject: Interpolation
+    """The subject for each message."""
+
+    headers: dict[str, Interpolation] = field(default_factory=dict)
+    """Headers for each message."""
+
+    metadata: IncludeMetadata = field(default_factory=IncludeMetadata)
+    """Which metadata is sent as headers."""
+
+    max_in_flight: Positive = 64
+    """The most messages that are sent before the server has confirmed them. Order is kept whatever the number."""
+
+    def problems(self) -> Iterable[Problem]:
+        yield from super().problems()
+        if self.subject.constant is not None and (fault := subjects.fault(self.subject.constant)):
+            yield Problem(fault, "subject")
+        for name in self.headers:
+            if not _HEADER_NAME.fullmatch(name):
+                yield Problem(f"{name!r} cannot be the name of a header", f"headers.{name}")
+
+    async def publish(self, connection: Connection, window: Sequence[Publication]) -> Failures:
+        """Return once the server has answered for every publication, or raise if the fate of all is unknown."""
+        raise NotImplementedError
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Writer]:
+        publisher = _Publisher(self, context)
+        try:
+            yield Writer(publisher.write)
+        finally:
+            await publisher.connection.close()
+
+
+class _Publisher:
+    def __init__(self, settings: Writes, context: Context) -> None:
+        self.connection = Connection(settings, context)
+        self._settings = settings
+        self._subject = settings.subject.bind(context)
+        self._headers = {name: value.bind(context) for name, value in settings.headers.items()}
+
+    async def write(self, chunk: Chunk) -> None:
+        if not self.connection.is_up:
+            try:
+                await self.connection.connect()
+            except ConnectionError as error:
+                raise ConnectionError(f"cannot connect to {self._settings.address}: {error}") from None
+        failures: Failures = {}
+        publications = iter(self._publications(chunk, failures))
+        while window := list(islice(publications, self._settings.max_in_flight)):
+            self.connection.denials.clear()
+            try:
+                failures |= await self._settings.publish(self.connection, window)
+            except Exception as error:
+                await self.connection.close()
+                failures = dict.fromkeys(range(window[0].position, len(chunk)), error) | failures
+                break
+        if failures:
+            raise PartlyFailed(failures)
+
+    def _publications(self, chunk: Chunk, failures: Failures) -> Iterable[Publication]:
+        for position, arguments in enumerate(chunk.in_batches()):
+            try:
+                yield self._publication(position, *arguments)
+            except (MappingError, ValueError) as error:
+                failures[position] = Undeliverable(f"cannot publish a message to NATS: {error}")
+
+    def _publication(self, position: int, message: Message, batch: Batch, index: int) -> Publication:
+        subject = self._subject.text(message, batch, index)
+        if fault := subjects.fault(subject):
+            raise ValueError(fault)
+        headers = {name: to_text(value) for name, value in self._settings.metadata.select(message.meta).items()}
+        headers |= {name: value.text(message, batch, index) for name, value in self._headers.items()}
+        size = len(message.data) + len("NATS/1.0\r\n\r\n") * bool(headers)
+        for name, value in headers.items():
+            if not _HEADER_NAME.fullmatch(name):
+                raise ValueError(f"{name!r} cannot be the name of a header")
+            size += len(f"{name}: {value}\r\n".encode())
+        if size > (limit := self.connection.client.max_payload):
+            raise ValueError(f"it has {size} bytes with its headers, and the server's max_payload is {limit}")
+        return Publication(position, subject, message.data, headers or None)
