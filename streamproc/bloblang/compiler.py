@@ -31,6 +31,16 @@ _START_MUTATION = """\
 if type(this) is Unparsed: root = NOTHING; detached = this
 else: root = this; detached = UNSET"""
 
+_START_ON_MESSAGE = """\
+root = parsed(target)
+if type(root) is Unparsed: root = NOTHING"""
+
+_START_ON_BODY = """\
+root = targets[index]
+if type(root) is bytes:
+    try: root = decode(root) if root else NOTHING
+    except DECODE_ERRORS: root = NOTHING"""
+
 _COLLECT = """\
 if root is NOTHING: root = body
 elif root is DELETED: continue
@@ -88,13 +98,13 @@ class Compiled:
                 code.body += body
             code.emit("return root")
 
-    def _write_run(self, handlers: str) -> None:
+    def _write_run(self, handlers: str, start_onto: str = _START_ON_MESSAGE) -> None:
         """The statements, with `root` set up before them and left as nothing if they do not assign it."""
         code, mode = self._code, self._frame.mode
         if mode is Mode.MUTATE and self._needs_this:
             code.emit(_START_MUTATION)
         elif mode is Mode.ONTO and self._frame.uses_root:
-            code.emit("root = parsed(target)\nif type(root) is Unparsed: root = NOTHING")
+            code.emit(start_onto)
         else:
             code.emit("root = NOTHING")
         if mode is not Mode.MAP:
@@ -138,10 +148,12 @@ class Compiled:
                 code.emit("body = bodies[index]")
                 if self._needs_this:
                     code.emit(_DECODE)
-                self._write_run("except Exception as error: return index, blame(error, None, line)")
+                self._write_run("except Exception as error: return index, blame(error, None, line)", _START_ON_BODY)
+                if self._frame.mode is Mode.ONTO:
+                    code.emit("body = targets[index]")
                 code.emit(_COLLECT)
 
-        return self._module("def run(bodies, start, out, sources)", write)
+        return self._module("def run(bodies, start, out, sources, targets=None)", write)
 
     def link(self, module: CodeType, scope: Scope, states: dict[int, State]) -> Any:
         """The function of `module`. Functions linked with the same `states` share their counters."""

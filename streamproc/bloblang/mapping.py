@@ -1,7 +1,7 @@
 """A mapping as a config field, and as something to run on messages."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
@@ -31,7 +31,7 @@ class Mapping(Parsed):
 
     def __init__(self, source: str, program: "Program") -> None:
         self.source = source
-        self._program = program
+        self.program = program
         self._modes: dict[str, Compiled] = {}
         self.warnings = self.compiled("MAP").warnings
         self.calls = self.compiled("MAP").calls
@@ -47,7 +47,7 @@ class Mapping(Parsed):
         from streamproc.bloblang.context import Mode
 
         if mode not in self._modes:
-            self._modes[mode] = Compiled(self._program, Mode[mode], self.has_root)
+            self._modes[mode] = Compiled(self.program, Mode[mode], self.has_root)
         return self._modes[mode]
 
     def bind(self, scope: Scope) -> "BoundMapping":
@@ -108,6 +108,14 @@ class BoundMapping:
     def mutate_bodies(self) -> BodiesLoop | None:
         """`mutate` for many bodies, unless the mapping needs more of a message than `this`."""
         return self._link_loop("MUTATE")
+
+    @cached_property
+    def _onto_bodies(self) -> Callable[..., tuple[int, MappingError] | None] | None:
+        return self._link_loop("ONTO")
+
+    def map_bodies_onto(self, targets: Sequence[Value]) -> BodiesLoop | None:
+        """`map_onto` for many bodies, each with its own target, unless the mapping needs more than `this`."""
+        return self._onto_bodies and partial(self._onto_bodies, targets=targets)
 
     def map(self, message: Message | None = None, batch: Batch | None = None, index: int = 0) -> Message | None:
         """The new message, or None if it is deleted."""

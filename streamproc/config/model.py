@@ -1,9 +1,10 @@
 """The top level of a config."""
 
 from collections.abc import Iterable
-from dataclasses import field
+from dataclasses import field, replace
 from typing import Annotated, Any, ClassVar, Literal
 
+from streamproc.config.service import Http, MetricsSettings
 from streamproc.core.buffer import Buffer
 from streamproc.core.cache import Cache
 from streamproc.core.component import Component
@@ -100,11 +101,6 @@ class ErrorHandling(Settings):
 class Config(Settings):
     """A streamproc config."""
 
-    lacks: ClassVar[dict[str, Any]] = {
-        "http": {"enabled": False},
-        "metrics": {"none": {}, "mapping": ""},
-    }
-
     input: Input | None = None
     """Where messages come from; by default, `stdin`."""
 
@@ -135,6 +131,13 @@ class Config(Settings):
     error_handling: ErrorHandling = field(default_factory=ErrorHandling)
     """What becomes of messages that a processor fails on."""
 
+    http: Http | None = None
+    """The port that serves health and metrics. Without this block, it opens only if a component needs it or
+    `STREAMPROC_HTTP_ADDRESS` is set."""
+
+    metrics: MetricsSettings = field(default_factory=MetricsSettings)
+    """Which metrics are kept, and where they go."""
+
     logger: Logger = field(default_factory=Logger)
     """The log, which goes to stderr or a file."""
 
@@ -162,6 +165,9 @@ class Config(Settings):
                 "wrap the output in reject_errored instead",
                 warning=True,
             )
+        for component in (part for part in walk(self) if isinstance(part, Component)):
+            for problem in component.problems_among(self.processor_resources):
+                yield replace(problem, field=f"{component.place.removeprefix('root.')}.{component.name}")
         waits = any(isinstance(part, Input) and part.on_failure == "report" for part in walk(self.input))
         holder = next((part for part in walk(self) if isinstance(part, Component) and part.holds_acks), None)
         if waits and holder and (self.buffer is None or self.buffer.name == "none"):

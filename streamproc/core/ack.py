@@ -89,6 +89,9 @@ class JoinedAck(Ack):
         self._sources = sources
         self._spans: list[tuple[Ack, Sequence[int]]] = []
 
+    def source_of(self, position: int) -> tuple[Ack, Sequence[int]]:
+        return self._sources[position]
+
     def settled(self, failures: Failures) -> None:
         blamed = [(self._sources[position], error) for position, error in failures.items()] if self._sources else []
         blamed += [(span, error) for error in islice(failures.values(), 1) for span in self._spans]

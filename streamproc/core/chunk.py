@@ -66,6 +66,25 @@ class Chunk:
         messages = [message for chunk in chunks for message in chunk.messages]
         return Chunk(messages, JoinedAck([chunk.ack for chunk in chunks], sources), sizes)
 
+    @staticmethod
+    def chained(parts: Sequence["Chunk"]) -> "Chunk":
+        """One after another, in their batches. They share an acknowledgement, and their debts stay theirs."""
+        first, *others = [part for part in parts if part] or parts[:1]
+        if not others:
+            return first
+        parts = [first, *others]
+        meta: _BodyMeta | None = None
+        if all(part._meta is first._meta for part in others) and not isinstance(first._meta, list):
+            meta = first._meta
+        elif all(part._meta is not None for part in parts):
+            meta = [each for part in parts for each in part.metas()]
+        items = chain.from_iterable(part.messages if meta is None else part._items for part in parts)
+        sizes = chain.from_iterable(part.sizes or repeat(1, len(part)) for part in parts)
+        origins = chain.from_iterable(part.origins for part in parts)
+        chunk = Chunk(list(items), first.ack, list(sizes), list(origins))
+        chunk._meta = meta
+        return chunk
+
     def __len__(self) -> int:
         return len(self._items)
 
@@ -149,10 +168,18 @@ class Chunk:
         batches: list[Batch] = []
         sources: list[tuple[Ack, Sequence[int]]] = []
         for span, result in zip(self.spans(), results, strict=True):
+            source = self.ack, _pick(self.origins, span)
             for batch in result:
                 batches.append(batch)
-                sources += [(self.ack, _pick(self.origins, span))] * len(batch)
+                sources += [source] * len(batch)
         return Chunk.of_batches(batches, JoinedAck([self.ack], sources))
+
+    def with_sizes(self, sizes: Sequence[int] | None, order: Sequence[int] | None = None) -> "Chunk":
+        """The messages at the indexes `order`, by default all, in new batches."""
+        order = range(len(self)) if order is None else order
+        chunk = Chunk(_pick(self._items, order), self.ack, sizes, _pick(self.origins, order))
+        chunk._meta = cast("list[Meta]", _pick(self._meta, order)) if isinstance(self._meta, list) else self._meta
+        return chunk
 
     def under(self, ack: Ack, origins: Sequence[int] | None = None) -> "Chunk":
         """A copy that reports to `ack`, by default by index. This chunk's own debt remains."""

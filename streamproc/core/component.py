@@ -1,8 +1,9 @@
 """What all components have in common."""
 
+from collections.abc import Iterable, Sequence
 from typing import Annotated, ClassVar
 
-from streamproc.core.fields import BESIDE, HIDDEN, Settings
+from streamproc.core.fields import BESIDE, HIDDEN, Problem, Settings
 
 
 class Component(Settings):
@@ -27,6 +28,10 @@ class Component(Settings):
     def holds_acks(self) -> bool:
         """Whether it can keep messages unacknowledged for a whole interval."""
         return False
+
+    def problems_among(self, resources: Sequence["Component"]) -> Iterable[Problem]:
+        """Check the fields against the config's `processor_resources`."""
+        return ()
 
     def __init_subclass__(cls, name: str = "") -> None:
         super().__init_subclass__()

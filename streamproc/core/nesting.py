@@ -1,12 +1,16 @@
 """Processors that are made of other processors."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from streamproc.core.chunk import Chunk
 from streamproc.core.context import Context
+from streamproc.core.detour import Detour
 from streamproc.core.fields import Problem, walk
-from streamproc.core.processor import Processor, Step
+from streamproc.core.message import Batch
+from streamproc.core.meters import metered_step
+from streamproc.core.processor import Processor, Step, reject_errors
+from streamproc.core.tasks import task_group
 
 
 class NestingProcessor(Processor):
@@ -24,13 +28,19 @@ class NestingProcessor(Processor):
 @asynccontextmanager
 async def open_steps(processors: Sequence[Processor], context: Context) -> AsyncIterator[list[Step]]:
     async with AsyncExitStack() as stack:
-        yield [await stack.enter_async_context(each.open(context.within(each))) for each in processors]
+        steps = []
+        for each in processors:
+            its = context.within(each)
+            steps.append(metered_step(await stack.enter_async_context(each.open(its)), its))
+        yield steps
 
 
 @asynccontextmanager
 async def open_chain(processors: Sequence[Processor], context: Context) -> AsyncIterator[Step]:
     """One step that leads through all of `processors`. Its result may be empty, and is still owed `done()`."""
     async with open_steps(processors, context) as steps:
+        if context.rejects_errors:
+            steps = [each for step in steps for each in (step, reject_errors)]
 
         async def chain(chunk: Chunk) -> Chunk:
             for step in steps:
@@ -40,3 +50,55 @@ async def open_chain(processors: Sequence[Processor], context: Context) -> Async
             return chunk
 
         yield chain
+
+
+def singly(step: Step) -> Step:
+    """`step` sees each message as a batch of its own, and what it makes of them rejoins their batch."""
+
+    async def run(chunk: Chunk) -> Chunk:
+        detour = Detour(chunk)
+        return detour.rejoin([await detour.through(step, detour.start.with_sizes(None))])
+
+    return run
+
+
+def batch_by_batch(step: Step) -> Step:
+    """`step` has finished with one batch before it sees the next."""
+
+    async def run(chunk: Chunk) -> Chunk:
+        detour = Detour(chunk)
+        return detour.finish([await detour.through(step, batch) for batch in detour.batches()])
+
+    return run
+
+
+def side_by_side(step: Step, most: int = 0) -> Step:
+    """`singly`, with up to `most` messages of a batch under way at once; 0 is all of them."""
+
+    async def spread(chunk: Chunk) -> Chunk:
+        detour = Detour(chunk)
+        pieces = list(detour.batches())
+        pending = enumerate(pieces)
+
+        async def work() -> None:
+            for index, piece in pending:
+                pieces[index] = await detour.through(step, piece)
+
+        async with task_group() as tasks:
+            for _ in pieces[: most or None]:
+                tasks.create_task(work())
+        return detour.finish(pieces)
+
+    return batch_by_batch(singly(lambda chunk: spread(chunk) if len(chunk) > 1 else step(chunk)))
+
+
+async def only_where(chosen: Callable[[Batch], bool], step: Step, chunk: Chunk) -> Chunk:
+    """Send the `chosen` batches through `step`. The others keep their places among the results."""
+    taken: list[int] = []
+    left: list[int] = []
+    for span, batch in zip(chunk.spans(), chunk.batches(), strict=True):
+        (taken if chosen(batch) else left).extend(span)
+    if not taken or not left:
+        return await step(chunk) if taken else chunk
+    detour = Detour(chunk)
+    return detour.finish([detour.start.with_only(left), await detour.through(step, detour.start.with_only(taken))])

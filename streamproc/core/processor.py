@@ -11,6 +11,7 @@ from streamproc.core.context import Context
 from streamproc.core.errors import Rejected
 from streamproc.core.fields import Reference
 from streamproc.core.message import Batch, Message
+from streamproc.core.meters import Counted, Traffic, metered_step
 from streamproc.core.sink import Relay, Sink, send_any
 
 Step: TypeAlias = Callable[[Chunk], Awaitable[Chunk]]
@@ -40,7 +41,7 @@ class Processor(Component):
     async def attach(self, context: Context, sink: Sink) -> AsyncIterator[Sink]:
         """A sink that processes what it is sent, and sends the result to `sink`."""
         async with self.open(context) as step:
-            yield _Stepping(step, rejecting_errors(sink) if context.rejects_errors else sink)
+            yield _Stepping(metered_step(step, context), rejecting_errors(sink) if context.rejects_errors else sink)
 
 
 class MessageProcessor(Processor):
@@ -67,7 +68,7 @@ class _Stepping(Relay):
         await send_any(self.sink, chunk)
 
 
-async def _reject_errors(chunk: Chunk) -> Chunk:
+async def reject_errors(chunk: Chunk) -> Chunk:
     if chunk.bodies is not None:
         return chunk
     for index, message in enumerate(chunk.messages):
@@ -78,7 +79,7 @@ async def _reject_errors(chunk: Chunk) -> Chunk:
 
 def rejecting_errors(sink: Sink) -> Sink:
     """Sends flagged messages back to their input, and the others to `sink`."""
-    return _Stepping(_reject_errors, sink)
+    return _Stepping(reject_errors, sink)
 
 
 @asynccontextmanager
@@ -86,8 +87,19 @@ async def attach_processors(processors: Sequence[Processor], context: Context, s
     """A sink that leads through `processors` to `sink`."""
     async with AsyncExitStack() as stack:
         for processor in reversed(processors):
-            sink = await stack.enter_async_context(processor.attach(context.within(processor), sink))
+            sink = await stack.enter_async_context(_attach(processor, context.within(processor), sink))
         yield sink
+
+
+@asynccontextmanager
+async def _attach(processor: Processor, context: Context, sink: Sink) -> AsyncIterator[Sink]:
+    """A step is metered as it runs. What holds messages back has none, and is counted from outside."""
+    if not (context.metrics.enabled and processor.holds_messages):
+        async with processor.attach(context, sink) as front:
+            yield front
+    else:
+        async with processor.attach(context, Counted(sink, Traffic(context, "processor", "sent"))) as front:
+            yield Counted(front, Traffic(context, "processor", "received"))
 
 
 def each_message(context: Context, process: Callable[[Message], Outcome | Awaitable[Outcome]]) -> Step:

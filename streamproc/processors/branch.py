@@ -1,0 +1,185 @@
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+from streamproc.bloblang import BodiesLoop
+from streamproc.core.detour import Detour
+from streamproc.plugin import (
+    Chunk,
+    Context,
+    Mapping,
+    MappingError,
+    Message,
+    NestingProcessor,
+    Processor,
+    Settings,
+    Step,
+    Value,
+    Within,
+    open_chain,
+)
+
+Reasons = dict[int, str]
+"""Why messages failed, by index. Configs match on how the texts begin, so that is as in Bento."""
+
+_NO_RESULT = Message(b"")
+
+
+class BranchSettings(Settings):
+    request_map: Mapping | None = None
+    """Builds the request from the message; by default it is a copy. With `deleted()`, the message skips the branch."""
+
+    processors: Annotated[list[Processor], Within(1)]
+    """What the requests of a batch go through. They must give one result for each, in order."""
+
+    result_map: Mapping | None = None
+    """Assigns to the message, as `root` and `meta`, from the result, as `this`. By default the result is dropped."""
+
+
+class Branch(NestingProcessor, BranchSettings, name="branch"):
+    """Apply processors to a request made from each message, and map their result back into the message.
+
+    If a mapping or a processor fails, the message goes on unchanged and flagged.
+    """
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Step]:
+        async def step(chunk: Chunk) -> Chunk:
+            answers = await branch.ask(chunk, range(len(chunk)))
+            chunk, reasons = branch.overlay(chunk, answers)
+            return flagged(chunk, answers.reasons | reasons, context)
+
+        async with open_branch(self, context) as branch:
+            if self.label:
+                # A workflow asks and overlays at different times, which the step alone does not allow.
+                context.resources["branch", self.label] = branch
+            yield step
+
+
+def flagged(chunk: Chunk, reasons: Reasons, context: Context) -> Chunk:
+    if not reasons:
+        return chunk
+    messages = list(chunk.messages)
+    for index in sorted(reasons):
+        messages[index] = context.flag(messages[index], ValueError(reasons[index]))
+    return chunk.with_messages(messages)
+
+
+@dataclass
+class Answers:
+    results: Chunk
+    """The origin of each is the index of the message that it answers."""
+    reasons: Reasons
+
+
+class OpenBranch:
+    def __init__(self, settings: BranchSettings, chain: Step, context: Context) -> None:
+        self.settings = settings
+        self._chain = chain
+        self._request_map = settings.request_map.bind(context) if settings.request_map else None
+        self._result_map = settings.result_map.bind(context) if settings.result_map else None
+
+    async def ask(self, chunk: Chunk, indexes: Sequence[int]) -> Answers:
+        """Run the branch for the messages at `indexes`. The chunk and its debt are left alone."""
+        detour = Detour(chunk)
+        requests, reasons = self._requests(detour.start, indexes)
+        results = await detour.through(self._chain, requests)
+        if list(results.origins) != list(requests.origins):
+            results, miscounts = _aligned(detour, requests, results)
+            reasons = miscounts | reasons
+        if results.bodies is None:
+            errors = [message.error for message in results.messages]
+            for origin, error in zip(results.origins, errors, strict=True):
+                if error:
+                    reasons[origin] = f"processors failed: {error.text}"
+            results = results.with_only([index for index, error in enumerate(errors) if not error])
+        return Answers(results, reasons)
+
+    def overlay(self, chunk: Chunk, answers: Answers) -> tuple[Chunk, Reasons]:
+        results, origins = answers.results, answers.results.origins
+        if self._result_map is None or not results:
+            return chunk, {}
+        if chunk.bodies and results.bodies:
+            bodies = list(chunk.bodies)
+            if loop := self._result_map.map_bodies_onto([bodies[origin] for origin in origins]):
+                mapped, sources, reasons = _run(loop, results.bodies, origins, "result")
+                for source, body in zip(sources, mapped, strict=True):
+                    bodies[origins[source]] = body
+                return chunk.with_bodies(bodies, range(len(bodies))), reasons
+        messages, reasons = list(chunk.messages), {}
+        by_index = dict(zip(origins, results.messages, strict=True))
+        for span in chunk.spans():
+            batch = [by_index.get(index, _NO_RESULT) for index in span]
+            for index in filter(by_index.__contains__, span):
+                try:
+                    message = self._result_map.map_onto(messages[index], by_index[index], batch, index - span.start)
+                    messages[index] = message or messages[index]
+                except MappingError as error:
+                    reasons[index] = f"result mapping failed: {error}"
+        return chunk.with_messages(messages), reasons
+
+    def _requests(self, start: Chunk, indexes: Sequence[int]) -> tuple[Chunk, Reasons]:
+        chosen = start.with_only(indexes)
+        if self._request_map is None:
+            if chosen.bodies is None:
+                chosen = chosen.with_messages([message.with_error(None) for message in chosen.messages])
+            return chosen, {}
+        if chosen.bodies and (loop := self._request_map.map_bodies_onto([b""] * len(chosen))):
+            bodies, sources, reasons = _run(loop, chosen.bodies, indexes, "request")
+            return chosen.with_bodies(bodies, sources), reasons
+        arguments = list(start.in_batches())
+        requests: dict[int, Message] = {}
+        reasons = {}
+        for index in indexes:
+            message = arguments[index][0]
+            blank = Message(b"", message.meta, None, message.replies)
+            try:
+                if request := self._request_map.map_onto(blank, *arguments[index]):
+                    requests[index] = request
+            except MappingError as error:
+                reasons[index] = f"request mapping failed: {error}"
+        return start.with_messages(list(requests.values()), list(requests)), reasons
+
+
+@asynccontextmanager
+async def open_branch(settings: BranchSettings, context: Context) -> AsyncIterator[OpenBranch]:
+    # What is rejected is the message, once it is flagged, and never its request.
+    async with open_chain(settings.processors, replace(context, rejects_errors=False)) as chain:
+        yield OpenBranch(settings, chain, context)
+
+
+def _run(
+    loop: BodiesLoop, bodies: Sequence[Value], origins: Sequence[int], what: str
+) -> tuple[list[Value], list[int], Reasons]:
+    results: list[Value] = []
+    sources: list[int] = []
+    reasons: Reasons = {}
+    start = 0
+    while failure := loop(bodies, start, results, sources):
+        index, error = failure
+        reasons[origins[index]] = f"{what} mapping failed: {error}"
+        start = index + 1
+    return results, sources, reasons
+
+
+def _aligned(detour: Detour, requests: Chunk, results: Chunk) -> tuple[Chunk, Reasons]:
+    """Pair results with requests by position. Where the counts of a batch differ, all of it fails."""
+    results = detour.gather([results])
+    asking, answering = detour.batch_numbers(requests), detour.batch_numbers(results)
+    asked, answered = Counter(asking), Counter(answering)
+    miscounts = {
+        number: _miscount(count, answered[number]) for number, count in asked.items() if count != answered[number]
+    }
+    numbers = detour.batch_numbers(detour.start)
+    reasons = {index: miscounts[number] for index, number in enumerate(numbers) if number in miscounts}
+    kept = results.with_only([index for index, number in enumerate(answering) if number not in miscounts])
+    return kept.under(detour, [origin for origin in requests.origins if origin not in reasons]), reasons
+
+
+def _miscount(asked: int, answered: int) -> str:
+    if not answered:
+        return "child processors resulted in zero messages"
+    counts = f"started with {asked} messages, finished with {answered}"
+    return f"message count from branch processors does not match request, {counts}"

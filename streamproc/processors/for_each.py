@@ -1,0 +1,19 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import ClassVar
+
+from streamproc.core.nesting import batch_by_batch, singly
+from streamproc.plugin import Context, NestingProcessor, Processor, Step, open_chain
+
+
+class ForEach(NestingProcessor, name="for_each"):
+    """Apply processors to each message as a batch of its own. One has been through all before the next begins."""
+
+    inline: ClassVar[str] = "processors"
+
+    processors: list[Processor]
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Step]:
+        async with open_chain(self.processors, context) as chain:
+            yield singly(batch_by_batch(chain))

@@ -1,0 +1,23 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from streamproc.core.nesting import side_by_side
+from streamproc.plugin import Context, Count, NestingProcessor, Processor, Step, open_chain
+
+
+class Parallel(NestingProcessor, name="parallel"):
+    """Apply processors to the messages of a batch at the same time, each as a batch of its own. Order is kept.
+
+    This helps processors that wait, such as `http`. It does not use more cores.
+    """
+
+    cap: Count = 0
+    """The most messages under way at once; 0 is the whole batch."""
+
+    processors: list[Processor]
+    """What each message goes through."""
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Step]:
+        async with open_chain(self.processors, context) as chain:
+            yield side_by_side(chain, self.cap)

@@ -1,0 +1,15 @@
+from contextlib import AbstractAsyncContextManager
+from typing import ClassVar
+
+from streamproc.plugin import Context, NestingProcessor, Processor, Step, open_chain
+
+
+class Processors(NestingProcessor, name="processors"):
+    """Apply a list of processors as one, so that they can share a label or be one resource."""
+
+    inline: ClassVar[str] = "processors"
+
+    processors: list[Processor]
+
+    def open(self, context: Context) -> AbstractAsyncContextManager[Step]:
+        return open_chain(self.processors, context)

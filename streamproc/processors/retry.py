@@ -1,0 +1,68 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import field
+from typing import ClassVar
+
+from streamproc.core.backoff import growing_delays
+from streamproc.core.detour import Detour
+from streamproc.core.nesting import batch_by_batch, side_by_side, singly
+from streamproc.core.values import NANOS
+from streamproc.plugin import Chunk, Context, Count, Duration, NestingProcessor, Processor, Settings, Step, open_chain
+
+
+class Backoff(Settings):
+    initial_interval: Duration = 0.5
+    """The first pause between attempts."""
+
+    max_interval: Duration = 10.0
+    """The pauses grow to this."""
+
+    max_elapsed_time: Duration = 60.0
+    """Give up on a message after this long; `0s` is never."""
+
+
+class Retry(NestingProcessor, name="retry"):
+    """Apply processors to each message until none of them fails on it. Every attempt starts from the original.
+
+    A flag that the message came with is cleared first. When the attempts run out, the result of the last goes on,
+    flagged. Results gain the metadata `retry_count`, the number of failed attempts, and `backoff_duration`, the
+    nanoseconds spent in pauses.
+    """
+
+    handles_errors: ClassVar[bool] = True
+
+    backoff: Backoff = field(default_factory=Backoff)
+    """The pauses between attempts."""
+
+    processors: list[Processor]
+    """What one attempt does. They see each message as a batch of its own."""
+
+    parallel: bool = False
+    """Work on the messages of a batch at the same time. Their order is kept."""
+
+    max_retries: Count = 0
+    """Give up after this many failed attempts, the first included; 0 is never."""
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Step]:
+        clock, backoff = context.clock, self.backoff
+
+        async def persist(chunk: Chunk) -> Chunk:
+            detour = Detour(chunk.with_messages([message.with_error(None) for message in chunk.messages]))
+            delays = growing_delays(backoff.initial_interval, backoff.max_interval)
+            began, failures, paused = clock.elapsed(), 0, 0.0
+            while _has_failed(result := await detour.through(chain, detour.start)):
+                failures, delay = failures + 1, next(delays)
+                if failures == self.max_retries or 0 < backoff.max_elapsed_time < clock.elapsed() + delay - began:
+                    break
+                paused += delay
+                await clock.sleep(delay)
+            record = {"retry_count": failures, "backoff_duration": round(paused * NANOS)}
+            return detour.rejoin([result.with_meta(record)])
+
+        async with open_chain(self.processors, context) as chain:
+            yield side_by_side(persist) if self.parallel else singly(batch_by_batch(persist))
+
+
+def _has_failed(result: Chunk) -> bool:
+    return any(message.error for message in result.messages)

@@ -1,0 +1,31 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import ClassVar
+
+from streamproc.core.nesting import only_where, open_steps, singly
+from streamproc.plugin import Chunk, Context, NestingProcessor, Processor, Step
+
+
+class Try(NestingProcessor, name="try"):
+    """Apply processors to each message until one of them fails on it. A message that is already flagged skips all.
+
+    They see each message as a batch of its own.
+    """
+
+    inline: ClassVar[str] = "processors"
+    handles_errors: ClassVar[bool] = True
+
+    processors: list[Processor]
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Step]:
+        async def attempt(chunk: Chunk) -> Chunk:
+            for step in steps:
+                if chunk.bodies:
+                    chunk = await step(chunk)
+                else:
+                    chunk = await only_where(lambda batch: not batch[0].error, step, chunk)
+            return chunk
+
+        async with open_steps(self.processors, context) as steps:
+            yield singly(attempt)
