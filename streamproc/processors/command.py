@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import cast
 
-from streamproc.bloblang.values import mismatch
+from streamproc.bloblang.values import type_name
 from streamproc.core import json
 from streamproc.plugin import Batch, Context, Interpolation, Mapping, Message, Processor, Step, each_in_batch
 
@@ -38,7 +38,7 @@ class Command(Processor, name="command"):
         async def execute(message: Message, batch: Batch, index: int) -> Message:
             arguments = mapping.query(message, batch, index) if mapping else []
             if not isinstance(arguments, list):
-                raise mismatch(arguments, "array", "args_mapping")
+                raise CommandFailed(f"args_mapping must give an array, not {type_name(arguments)}")
             program = name.text(message, batch, index)
             stdout, stderr = await _run(program, list(map(json.to_text, arguments)), message.data)
             result = message.with_data(stdout)
