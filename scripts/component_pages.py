@@ -15,13 +15,13 @@ NOTICE = "<!-- Written by `make generate` from the declarations in the source. -
 
 
 def component_pages(registry: Registry) -> dict[str, str]:
-    index = [NOTICE, "# Components", " · ".join(f"[{_title(kind)}]({kind}s.md)" for kind in KINDS)]
+    index = [NOTICE, "# Components", " · ".join(f"[{kind_title(kind)}]({kind}s.md)" for kind in KINDS)]
     index += ["## The top level of a config", *_fields(Config)]
     pages = {"docs/components/README.md": index}
     for kind in KINDS:
         components = registry.components(kind)
         beside = " and ".join(f"`{name}`" for name, field in block_of(components[0]).fields.items() if field.beside)
-        page = [NOTICE, f"# {_title(kind)}", " · ".join(f"[{each.name}](#{each.name})" for each in components)]
+        page = [NOTICE, f"# {kind_title(kind)}", " · ".join(f"[{each.name}](#{each.name})" for each in components)]
         page.append(f"Each can have {beside} beside its name.")
         for component in components:
             page += [f"## {component.name}", inspect.getdoc(component) or "", *_fields(component)]
@@ -29,7 +29,7 @@ def component_pages(registry: Registry) -> dict[str, str]:
     return {name: "\n\n".join(paragraphs) + "\n" for name, paragraphs in pages.items()}
 
 
-def _title(kind: str) -> str:
+def kind_title(kind: str) -> str:
     return f"{kind}s".replace("_", " ").capitalize()
 
 
@@ -52,10 +52,10 @@ def _rows(block: Block, prefix: str, outer: set[Block]) -> Iterator[str]:
             doc = field_docs(block.settings).get(field.declared.name, "")
             cells = [f"`{prefix}{name}`", field.shape.title, default, doc]
             yield "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
-        if (inner := _block_in(field.shape)) and inner not in outer:
+        if (inner := inner_block(field.shape)) and inner not in outer:
             path = prefix if name == block.settings.inline else f"{prefix}{name}."
             yield from _rows(inner, path, outer | {inner})
 
 
-def _block_in(shape: Shape | None) -> Block | None:
-    return shape if shape is None or isinstance(shape, Block) else _block_in(getattr(shape, "item", None))
+def inner_block(shape: Shape | None) -> Block | None:
+    return shape if shape is None or isinstance(shape, Block) else inner_block(getattr(shape, "item", None))

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from scripts.bento_page import bento_page
 from scripts.bloblang_pages import bloblang_pages
 from scripts.component_pages import component_pages
 from streamproc.config.schema import config_schema
@@ -18,6 +19,7 @@ def generated_files() -> dict[str, str]:
         "config-schema/streamproc.schema.json": json.dumps(config_schema(built_in), indent=1) + "\n",
         "config-schema/with-plugins.schema.json": json.dumps(config_schema(with_plugins)) + "\n",
         **component_pages(built_in),
+        **bento_page(built_in),
         **bloblang_pages(),
     }
 

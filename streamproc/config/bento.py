@@ -9,6 +9,13 @@ from streamproc.core.values import Value
 
 _EMPTY: list[Value] = [None, "", [], {}]
 
+PLUGINS = {
+    (kind, name): f"streamproc-{name.partition('_')[0]}"
+    for kind in ("input", "output")
+    for name in ("mqtt", "nats", "nats_jetstream")
+}
+"""Bento's components that come in a package of their own."""
+
 
 @cache
 def components(kind: str) -> frozenset[str]:

@@ -245,6 +245,9 @@ class AnyComponent(Shape):
 
     def _refuse_unknown(self, key: Scalar, site: Site) -> NoReturn:
         kind, name = self._base.kind, key.text
+        if package := bento.PLUGINS.get((kind, name)):
+            hint = f"in streamproc's source, run: pip install ./plugins/{package}"
+            site.refuse(key.span, f'the {kind} "{name}" is in the plugin {package}, which is not installed', hint)
         if name in bento.components(kind):
             site.refuse(key.span, f'Bento has the {kind} "{name}", streamproc does not yet')
         elsewhere = [other for other in KINDS if name in site.registry.names(other)]

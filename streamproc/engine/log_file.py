@@ -24,11 +24,10 @@ class LogFileHandler(logging.Handler):
         self._settings = settings
         self._clock = clock
         self._path = Path(settings.path).absolute()
+        self._is_pruned = not settings.rotate
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._append("")
-            if settings.rotate:
-                self._prune()
+            self._path.open("ab").close()
         except (OSError, ValueError) as error:
             raise FatalError(f"cannot write the log: {describe(error)}; check logger.file.path") from None
 
@@ -36,6 +35,8 @@ class LogFileHandler(logging.Handler):
         line = self.format(record) + "\n"
         try:
             self._append(line)
+            if not self._is_pruned:
+                self._prune()
         except OSError as error:
             sys.stderr.write(f"cannot write the log ({describe(error)}): {line}")
         else:
@@ -56,10 +57,11 @@ class LogFileHandler(logging.Handler):
         with path.open("rb") as full, gzip.open(backup, "ab", compresslevel=1) as packed:
             shutil.copyfileobj(full, packed)
         path.unlink()
-        self._prune()
+        self._is_pruned = False
 
     def _prune(self) -> None:
         """Only the newest backup is kept, and only while it is young enough."""
+        self._is_pruned = True
         path, days = self._path, self._settings.rotate_max_age_days
         name = re.compile(
             rf"{re.escape(path.stem)}-(\d{{4}}-\d\d-\d\dT\d\d-\d\d-\d\d\.\d{{3}}){re.escape(path.suffix)}\.gz"

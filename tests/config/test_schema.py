@@ -1,5 +1,3 @@
-import json
-
 import jsonschema
 import pytest
 import yaml
@@ -7,10 +5,11 @@ import yaml
 from scripts.generate import generated_files
 from streamproc.config.blocks import Block, block_of
 from streamproc.config.docstrings import field_docs
+from streamproc.config.schema import config_schema
 from streamproc.core.registry import KINDS, Registry
 from tests.support.running import ROOT, load
 
-SCHEMA = json.loads((ROOT / "config-schema/streamproc.schema.json").read_text())
+SCHEMA = config_schema(Registry(installed=False))
 
 
 def test_generated_files_are_current():
@@ -41,7 +40,16 @@ def test_schema_is_a_schema():
         ("input: {read_until: {idle_timeout: 5, input: {stdin: {}}}}", False),
         ("pipeline: {processors: [{noop: {x: 1}}]}", False),
         ("logger: {level: loud}", False),
-        ("logger: {file: {path: a.log}}", False),
+        ("logger: {file: {path: a.log}, log_all_errors: true}", True),
+        ("tracer: {jaeger: {agent_address: a}}\nshutdown_delay: 1s", True),
+        ("tracer: {zipkin: {}}", False),
+        ("input: {generate: {mapping: root = 1, count: 200_000, batch_size: 1e3}}", True),
+        ("input: {read_until: {check: '', idle_timeout: 1s, input: {stdin: {}}}}", True),
+        ("input: {type: file, file: {paths: [a]}}", True),
+        ("input: {type: '', file: {paths: [a]}}", True),
+        ("input: {type: stdin, file: {paths: [a]}}", False),
+        ("input: {type: file}", False),
+        ("input: {type: [file], file: {paths: [a]}}", False),
         ("inputs: {}", False),
     ],
 )
