@@ -16,6 +16,9 @@ PLUGINS = {
 }
 """Bento's components that come in a package of their own."""
 
+LACKING_CHOICES = {("strategy", "retry"), ("mechanism", "AWS_MSK_IAM")}
+"""Each is the name of a field that we have, and a value of it that only Bento has."""
+
 
 @cache
 def components(kind: str) -> frozenset[str]:

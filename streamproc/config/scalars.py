@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+from streamproc.config import bento
 from streamproc.config.links import Mention
 from streamproc.config.nodes import Node, Scalar, plain_value
 from streamproc.config.shape import VARIABLE, Invalid, Schema, Shape, Site
@@ -134,6 +135,8 @@ class Choice(ScalarShape):
         self.expected = "one of " + ", ".join(option or '""' for option in options)
 
     def convert(self, node: Scalar, site: Site) -> str:
+        if node.text.lower() not in self._options and (site.name, node.text) in bento.LACKING_CHOICES:
+            site.refuse(node.span, f'Bento has the {site.name} "{node.typed}", streamproc does not yet')
         return self._options[node.text.lower()]
 
     def hint(self, node: Scalar) -> str:

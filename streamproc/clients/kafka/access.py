@@ -98,7 +98,7 @@ class SASL(Settings):
 
 
 class FranzSASL(Settings):
-    lacks: ClassVar[dict[str, Any]] = {"aws": _AWS}
+    lacks: ClassVar[dict[str, Any]] = {"oauth2": {"enabled": False}, "aws": _AWS}
 
     mechanism: Mechanism
     """How to log in. PLAIN and OAUTHBEARER send the secret as it is, so use them with TLS."""
