@@ -1,0 +1,1 @@
+"""What the SQL inputs, processors and outputs share."""

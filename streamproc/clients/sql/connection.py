@@ -1,0 +1,72 @@
+"""What a driver provides, and the two ways in which a statement fails."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager
+from itertools import chain, islice
+from typing import NamedTuple, TypeAlias
+
+from streamproc.plugin import Undeliverable, Value
+
+Row: TypeAlias = dict[str, Value]
+Blocks: TypeAlias = Generator[list[Row], None, None]
+
+ROWS_AT_ONCE = 64
+_BLOCK_BYTES = 512 * 1024
+
+
+class Statement(NamedTuple):
+    sql: str
+    args: Sequence[Value] = ()
+
+
+class Refused(Undeliverable):
+    """The statement or its values are wrong, so trying again would not help."""
+
+
+class Unavailable(Exception):
+    """The database is down, locked or full. The same statement may work later."""
+
+
+class Connection(ABC):
+    """Every method blocks, and only `interrupt` may be called from a second thread.
+
+    They raise `Refused`, `Unavailable`, or `FatalError` if no statement at all can work.
+    """
+
+    @abstractmethod
+    def script(self, sql: str) -> None:
+        """Run any number of statements, which take no arguments."""
+
+    @abstractmethod
+    def query(self, statement: Statement) -> list[Row]:
+        """Run a statement, and give all its rows."""
+
+    @abstractmethod
+    def stream(self, statement: Statement) -> Blocks:
+        """Run a statement, and give its rows a few at a time."""
+
+    @abstractmethod
+    def transaction(self) -> AbstractContextManager[None]: ...
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """Make the statement that is running fail."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+def in_blocks(rows: Iterator[Row]) -> Blocks:
+    """Blocks of about the same size in memory, however wide the rows are."""
+    block: list[Row] = []
+    size = 0
+    while some := list(islice(rows, ROWS_AT_ONCE)):
+        block += some
+        size += sum(map(sys.getsizeof, chain(some, *map(dict.values, some))))
+        if size >= _BLOCK_BYTES:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block

@@ -1,0 +1,75 @@
+"""Data source names, as Bento's drivers spell them. No error here quotes one, since it may hold a password."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Self
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
+
+_PAIR = r"\s*([\w.]+)\s*=\s*(?:'((?:\\.|[^'\\])*+)'|((?:\\.|[^\s\\])*+))\s*"
+_POSTGRES_FORM = (
+    "write postgres://user:password@host:5432/database, with any / ? # or % in the password percent-encoded"
+)
+_LOCKS = ("deferred", "immediate", "exclusive")
+
+
+@dataclass(frozen=True)
+class PostgresDsn:
+    parameters: dict[str, str] = field(repr=False)
+
+    @classmethod
+    def parse(cls, dsn: str) -> Self:
+        dsn = dsn.strip()
+        try:
+            given = _from_url(dsn) if dsn.startswith(("postgres://", "postgresql://")) else _from_pairs(dsn)
+        except ValueError:
+            raise ValueError(_POSTGRES_FORM) from None
+        # Where Bento's defaults are not libpq's.
+        defaults = {"host": os.environ.get("PGHOST", "localhost"), "sslmode": os.environ.get("PGSSLMODE", "require")}
+        return cls(defaults | {name: value for name, value in given.items() if value})
+
+    def __str__(self) -> str:
+        return "PostgreSQL at " + ":".join(filter(None, map(self.parameters.get, ["host", "port"])))
+
+
+def _from_url(dsn: str) -> dict[str, str]:
+    url = urlsplit(dsn)
+    query = dict(parse_qsl(url.query, keep_blank_values=True))
+    if url.fragment or "@" in url.path or any("@" in name for name in query):
+        raise ValueError("part of the password would be taken for the host, and be printed as that")
+    parts = {"user": url.username, "password": url.password, "host": url.hostname, "dbname": url.path[1:]}
+    return {name: unquote(part or "") for name, part in parts.items()} | {"port": str(url.port or "")} | query
+
+
+def _from_pairs(dsn: str) -> dict[str, str]:
+    if not re.fullmatch(f"(?:{_PAIR})*+", dsn):
+        raise ValueError("not name=value pairs")
+    return {name: re.sub(r"\\(.)", r"\1", quoted or bare) for name, quoted, bare in re.findall(_PAIR, dsn)}
+
+
+@dataclass(frozen=True)
+class SqliteDsn:
+    path: str
+    uri: str
+    pragmas: list[str]
+    lock: str
+    unknown: list[str]
+    """Parameters that are meant for some other driver."""
+
+    @classmethod
+    def parse(cls, dsn: str) -> Self:
+        path, _, query = dsn.strip().partition("?")
+        if not path or re.match(r"(?!file:)\w+://", path):
+            raise ValueError("write a path, file:path or :memory:")
+        pairs = parse_qsl(query)
+        lock = dict(pairs).get("_txlock", "immediate").lower()
+        if lock not in _LOCKS:
+            raise ValueError(f"_txlock is one of {', '.join(_LOCKS)}")
+        uri = path if path.startswith("file:") else "file:" + quote(path)
+        own = urlencode([(name, value) for name, value in pairs if not name.startswith("_")])
+        pragmas = [value for name, value in pairs if name == "_pragma"]
+        unknown = [name for name, _ in pairs if name.startswith("_") and name not in ("_pragma", "_txlock")]
+        return cls(path.removeprefix("file:"), f"{uri}?{own}", pragmas, lock, unknown)
+
+    def __str__(self) -> str:
+        return f"the SQLite database {self.path}"

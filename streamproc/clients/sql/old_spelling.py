@@ -1,0 +1,28 @@
+"""The fields of `sql`, which came before `sql_raw`."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from streamproc.plugin import Mapping, Problem, Secret, Settings
+
+
+class OldSpelling(Settings):
+    driver: str
+    """`sqlite`, or `postgres`, which needs the extra of that name."""
+
+    data_source_name: Secret
+    """What `sql_raw` calls `dsn`."""
+
+    query: str
+    """The SQL. Placeholders are `$1`, `$2` and so on, or for SQLite also `?`."""
+
+    args_mapping: Mapping | None = None
+    """An array with a value for each placeholder."""
+
+    @property
+    def as_sql_raw(self) -> Settings:
+        raise NotImplementedError
+
+    def problems(self) -> Iterable[Problem]:
+        for problem in self.as_sql_raw.problems():
+            yield replace(problem, field="data_source_name") if problem.field == "dsn" else problem

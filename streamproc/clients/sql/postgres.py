@@ -1,0 +1,194 @@
+"""PostgreSQL, through psycopg, with values converted as Bento converts them."""
+
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import cast
+
+import psycopg
+from psycopg import pq
+from psycopg.abc import Buffer
+from psycopg.adapt import AdaptersMap, Loader
+from psycopg.conninfo import make_conninfo
+from psycopg.rows import dict_row
+from psycopg.types.string import BytesBinaryDumper, StrDumperUnknown
+
+from streamproc.clients.sql.connection import (
+    ROWS_AT_ONCE,
+    Blocks,
+    Connection,
+    Refused,
+    Row,
+    Statement,
+    Unavailable,
+    in_blocks,
+)
+from streamproc.clients.sql.dsn import PostgresDsn
+from streamproc.core import json
+from streamproc.plugin import FatalError, Timestamp
+
+_TYPES = psycopg.postgres.types
+_DEFAULTS = {"connect_timeout": "10", "keepalives_idle": "30", "fallback_application_name": "streamproc"}
+_DRIVER_HINTS = {"binary_parameters", "disable_prepared_binary_result"}
+"""How Bento's driver is to send values. They change no result."""
+_PASSING = ("08", "40", "53", "57P", "58", "55P03", "25006")
+"""SQLSTATEs: no connection, a deadlock, no resources, a shutdown, an I/O error, a lock, a standby."""
+_WRONG_COUNT = "08P01"
+_HOPELESS = re.compile(
+    "authentication failed|no password supplied|does not exist|pg_hba.conf|does not support SSL|certificate"
+    "|permission denied for|invalid .*value|unrecognized configuration"
+)
+"""A failure to connect comes without an SQLSTATE."""
+
+
+class _Bytea(Loader):
+    def load(self, data: Buffer) -> str:
+        return json.to_text(pq.Escaping().unescape_bytea(data))
+
+
+class _Instant(Loader):
+    def load(self, data: Buffer) -> Timestamp | str:
+        text = str(data, "ascii")
+        try:
+            moment = datetime.fromisoformat(text)
+        except ValueError:
+            # Such as infinity, or a year BC.
+            return text
+        return Timestamp.of(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+
+
+def _adapters() -> AdaptersMap:
+    adapters = AdaptersMap(types=_TYPES)
+    adapters.register_dumper(str, StrDumperUnknown)
+    adapters.register_dumper(bytes, BytesBinaryDumper)
+    adapters.register_dumper(type(None), psycopg.adapters.get_dumper(type(None), psycopg.adapt.PyFormat.AUTO))
+    # The loader of oid 0 gives text, for every type that has none of its own.
+    for oid in (0, *(_TYPES[name].oid for name in ("bool", "int2", "int4", "int8", "float4", "float8"))):
+        adapters.register_loader(oid, cast("type[Loader]", psycopg.adapters.get_loader(oid, pq.Format.TEXT)))
+    for name, loader in {"bytea": _Bytea, "date": _Instant, "timestamp": _Instant, "timestamptz": _Instant}.items():
+        adapters.register_loader(name, loader)
+    return adapters
+
+
+def _conninfo(dsn: PostgresDsn) -> str:
+    """As in Bento, a parameter that libpq does not know, such as `search_path`, is a setting of the session."""
+    known = {option.keyword.decode() for option in pq.Conninfo.get_defaults()}
+    parameters = _DEFAULTS | dsn.parameters | {"client_encoding": "utf8"}
+    options = [parameters.pop("options", "")]
+    for name in [name for name in parameters if name not in known]:
+        setting = re.sub(r"[\\\s]", r"\\\g<0>", f"{name}={parameters.pop(name)}")
+        if name not in _DRIVER_HINTS:
+            options.append(f"-c {setting}")
+    return make_conninfo("", **parameters, options=" ".join(options).strip() or None)
+
+
+class Postgres(Connection):
+    def __init__(self, dsn: PostgresDsn) -> None:
+        self._dsn = dsn
+        self._binary_parameters = lru_cache(32)(self._ask_for_binary_parameters)
+        try:
+            self._db = psycopg.Connection.connect(
+                _conninfo(dsn),
+                autocommit=True,
+                # Named statements do not survive a pooler, or a change to their table.
+                prepare_threshold=None,
+                context=_adapters(),
+                row_factory=dict_row,
+                cursor_factory=psycopg.RawCursor,
+            )
+        except psycopg.Error as error:
+            reason = _reason(error)
+            if isinstance(error, psycopg.OperationalError) and not _HOPELESS.search(reason):
+                raise Unavailable(f"{dsn}: {reason}") from None
+            remedy = "add sslmode=disable to dsn" if "does not support SSL" in reason else "check dsn"
+            raise FatalError(f"cannot connect to {dsn}: {reason}; {remedy}") from None
+        if not (self._db.info.parameter_status("DateStyle") or "").startswith("ISO"):
+            self.script("SET DateStyle = ISO")
+
+    def script(self, sql: str) -> None:
+        self.query(Statement(sql))
+
+    def query(self, statement: Statement) -> list[Row]:
+        with self._explained():
+            cursor = self._db.execute(statement.sql, self._bound(statement))
+            return cursor.fetchall() if cursor.rownumber is not None else []
+
+    def stream(self, statement: Statement) -> Blocks:
+        size = ROWS_AT_ONCE if psycopg.capabilities.has_stream_chunked() else 1
+        with self._explained():
+            rows = self._db.cursor().stream(statement.sql, self._bound(statement), size=size)
+            with closing(cast("Blocks", rows)):
+                try:
+                    yield from in_blocks(rows)
+                except psycopg.ProgrammingError as error:
+                    # A statement that gives no rows at all has still run.
+                    if error.sqlstate or "didn't produce a result" not in str(error):
+                        raise
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.script("BEGIN")
+        try:
+            yield
+        except Refused:
+            self._roll_back()
+            raise
+        self.script("COMMIT")
+
+    def interrupt(self) -> None:
+        with suppress(psycopg.Error):
+            self._db.cancel_safe(timeout=2)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _bound(self, statement: Statement) -> list[str | bytes | None]:
+        """Values go as text without a type, so that the server reads each as its place demands."""
+        bound: list[str | bytes | None] = []
+        for position, arg in enumerate(statement.args):
+            if arg is None:
+                bound.append(None)
+            elif type(arg) is int:
+                bound.append(str(arg))
+            else:
+                text = json.format_float(arg) if type(arg) is float else json.to_text(arg)
+                # Other text is spelled the same as a bytea, which saves asking.
+                if ("\\" in text or not text.isprintable()) and position in self._binary_parameters(statement.sql):
+                    bound.append(json.to_bytes(arg))
+                else:
+                    bound.append(text)
+        return bound
+
+    def _ask_for_binary_parameters(self, sql: str) -> set[int]:
+        result = self._db.pgconn.prepare(b"", sql.encode())
+        if result.status == pq.ExecStatus.COMMAND_OK:
+            result = self._db.pgconn.describe_prepared(b"")
+        if result.status != pq.ExecStatus.COMMAND_OK:
+            raise psycopg.errors.error_from_result(result)
+        return {position for position in range(result.nparams) if result.param_type(position) == _TYPES["bytea"].oid}
+
+    def _roll_back(self) -> None:
+        if self._db.info.transaction_status in (pq.TransactionStatus.INTRANS, pq.TransactionStatus.INERROR):
+            self.script("ROLLBACK")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError:
+            raise Refused("a value is not UTF-8, and only a bytea column can hold that") from None
+        except psycopg.Error as error:
+            state = error.sqlstate or ""
+            if self._db.closed or (state.startswith(_PASSING) and state != _WRONG_COUNT):
+                raise Unavailable(f"{self._dsn}: {_reason(error)}") from None
+            # A script that began a transaction of its own must not leave it open.
+            self._roll_back()
+            raise Refused(_reason(error)) from None
+
+
+def _reason(error: psycopg.Error) -> str:
+    if error.sqlstate and error.diag.message_primary:
+        return f"{error.diag.message_primary} (SQLSTATE {error.sqlstate})"
+    return " ".join(str(error).partition("\n")[0].split()).rpartition("failed: FATAL: ")[2]

@@ -1,0 +1,124 @@
+"""SQLite, from the standard library."""
+
+import marshal
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+
+from streamproc.clients.sql.connection import Blocks, Connection, Refused, Row, Statement, Unavailable, in_blocks
+from streamproc.clients.sql.dsn import SqliteDsn
+from streamproc.clients.sql.placeholders import without_dollars
+from streamproc.core import json
+from streamproc.core.errors import describe
+from streamproc.plugin import FatalError, Value
+
+_PASSING = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR}
+_HOPELESS = {sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT}
+_LOCK_WAIT = 1.0
+"""Short, because nothing can interrupt the wait. Callers try again."""
+_NATIVE = {int, float, bool, bytes, type(None)}
+
+
+class Sqlite(Connection):
+    def __init__(self, dsn: SqliteDsn) -> None:
+        self._dsn = dsn
+        with self._explained():
+            self._db = sqlite3.connect(dsn.uri, _LOCK_WAIT, isolation_level=None, uri=True)
+        self._db.text_factory = partial(str, encoding="utf-8", errors="surrogateescape")
+        try:
+            for pragma in dsn.pragmas:
+                self.script(f"PRAGMA {pragma}")
+        except Exception:
+            self.close()
+            raise
+
+    def script(self, sql: str) -> None:
+        with self._explained():
+            self._db.executescript(sql)
+
+    def query(self, statement: Statement) -> list[Row]:
+        with self._explained():
+            return list(_rows(self._execute(statement)))
+
+    def stream(self, statement: Statement) -> Blocks:
+        with self._explained():
+            (journal,) = self._db.execute("PRAGMA journal_mode").fetchone()
+            with closing(self._execute(statement)) as cursor:
+                blocks = in_blocks(_rows(cursor))
+                # Without WAL a reader shuts out writers, and the output that it waits for may be one.
+                yield from blocks if journal == "wal" else _spooled(blocks)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self._explained(), self._db:
+            self._db.execute(f"BEGIN {self._dsn.lock}")
+            yield
+
+    def interrupt(self) -> None:
+        self._db.interrupt()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _execute(self, statement: Statement) -> sqlite3.Cursor:
+        *first, last = [statement.sql] if statement.args else _split(statement.sql)
+        for sql in first:
+            self._db.execute(sql)
+        args = [arg if type(arg) in _NATIVE else _as_text(arg) for arg in statement.args]
+        return self._db.execute(without_dollars(last), args)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OverflowError, UnicodeError) as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code in _HOPELESS:
+                raise FatalError(f"cannot use {self._dsn}: {error}; check dsn") from None
+            if code in _PASSING:
+                raise Unavailable(f"{self._dsn}: {error}") from None
+            # A script that began a transaction of its own must not leave it open.
+            self._db.rollback()
+            raise Refused(str(error)) from None
+
+
+def _as_text(value: Value) -> str | bytes:
+    data = json.to_bytes(value)
+    try:
+        return data.decode()
+    except UnicodeError:
+        return data
+
+
+def _rows(cursor: sqlite3.Cursor) -> Iterator[Row]:
+    names = [column[0] for column in cursor.description or ()]
+    for values in cursor:
+        if bytes in map(type, values):
+            values = [json.to_text(value) if type(value) is bytes else value for value in values]
+        yield dict(zip(names, values, strict=True))
+
+
+def _split(script: str) -> list[str]:
+    """The statements of a script. Only SQLite can tell which semicolons end one."""
+    statements, start, end = [], 0, 0
+    while end := script.find(";", end) + 1:
+        if sqlite3.complete_statement(script[start:end]):
+            statements.append(script[start:end])
+            start = end
+    if sqlite3.complete_statement(";" + script[start:]) and statements:
+        return statements
+    return [*statements, script[start:]]
+
+
+def _spooled(blocks: Blocks) -> Blocks:
+    """The same blocks, all read into a temporary file before the first is given."""
+    try:
+        with tempfile.SpooledTemporaryFile(1 << 20) as spool:
+            sizes = [spool.write(marshal.dumps(block)) for block in blocks]
+            spool.seek(0)
+            for size in sizes:
+                yield marshal.loads(spool.read(size))
+    except OSError as error:
+        raise FatalError(f"cannot keep the rows in a temporary file: {describe(error)}; check TMPDIR") from None

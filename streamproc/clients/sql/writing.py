@@ -1,0 +1,32 @@
+"""What the SQL outputs do."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from streamproc.clients.sql.connection import Unavailable
+from streamproc.clients.sql.database import Database
+from streamproc.clients.sql.statements import Statements
+from streamproc.clients.sql.work import Work
+from streamproc.plugin import BatchingOutput, Chunk, Context, PartlyFailed, Positive, Writer
+
+
+class SqlOutput(Statements, BatchingOutput):
+    max_in_flight: Positive = 64
+    """The most writes at once. One is enough here: it takes all the messages that are ready, and keeps their order."""
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Writer]:
+        make = self.maker(context)
+
+        async def write(chunk: Chunk) -> None:
+            work = Work(self, make, chunk, context)
+            try:
+                await work.run(database)
+            except Unavailable as error:
+                work.give_up(error)
+            if work.failures:
+                raise PartlyFailed(work.failures)
+
+        async with Database.open(self, context) as database:
+            await database.prepare()
+            yield Writer(write)

@@ -1,0 +1,29 @@
+from contextlib import AbstractAsyncContextManager
+
+from streamproc.clients.sql.old_spelling import OldSpelling
+from streamproc.plugin import Context, Processor, Step
+from streamproc.processors.sql_raw import SqlRaw
+
+
+class Sql(OldSpelling, Processor, name="sql"):
+    """The older form of `sql_raw`."""
+
+    unsafe_dynamic_query: bool = False
+    """As in `sql_raw`."""
+
+    result_codec: str = "none"
+    """With `none` the message stays as it is. With anything else, such as `json_array`, the rows replace it."""
+
+    @property
+    def as_sql_raw(self) -> SqlRaw:
+        return SqlRaw(
+            driver=self.driver,
+            dsn=self.data_source_name,
+            query=self.query,
+            args_mapping=self.args_mapping,
+            unsafe_dynamic_query=self.unsafe_dynamic_query,
+            exec_only=self.result_codec == "none",
+        )
+
+    def open(self, context: Context) -> AbstractAsyncContextManager[Step]:
+        return self.as_sql_raw.open(context)
