@@ -1,0 +1,51 @@
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager
+from dataclasses import field
+from typing import Literal
+
+from streamproc.bloblang import BoundInterpolation
+from streamproc.clients.archives import Entry, write_binary, write_tar, write_zip
+from streamproc.plugin import Batch, Context, Interpolation, MappingError, Problem, Processor, Step, each_batch
+
+_WITH_PATHS = {"tar": write_tar, "zip": write_zip}
+_OF_PAYLOADS = {"binary": write_binary, "concatenate": b"".join, "lines": b"\n".join}
+
+
+class Archive(Processor, name="archive"):
+    """Turn each batch into one message, with the metadata of its first. If that fails, the whole batch is flagged."""
+
+    format: Literal["binary", "concatenate", "json_array", "lines", "tar", "zip"]
+    """`lines` puts a newline between payloads and `concatenate` nothing. `binary` is Bento's length-prefixed form."""
+
+    path: Interpolation = field(default_factory=lambda: Interpolation.parse(""))
+    """Each message's name in a `tar` or `zip`. If it fails, that is logged and the name is empty."""
+
+    def problems(self) -> Iterable[Problem]:
+        if self.path.source and self.format not in _WITH_PATHS:
+            yield Problem(f"the format {self.format} has no paths", "path", "remove it", warning=True)
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Step]:
+        path = self.path.bind(context)
+
+        def pack(batch: Batch) -> list[Batch]:
+            if self.format == "json_array":
+                return [[batch[0].with_value([message.value for message in batch])]]
+            if write := _WITH_PATHS.get(self.format):
+                return [[batch[0].with_data(write(self._entries(batch, path, context), context.clock.now()))]]
+            return [[batch[0].with_data(_OF_PAYLOADS[self.format]([message.data for message in batch]))]]
+
+        yield each_batch(context, pack)
+
+    def _entries(self, batch: Batch, path: BoundInterpolation, context: Context) -> Iterator[Entry]:
+        for index, message in enumerate(batch):
+            try:
+                name = path.text(message, batch, index)
+            except MappingError as error:
+                context.log.error(f"cannot make the path, so the entry has no name: {error}")
+                name = ""
+            if ".." in name.replace("\\", "/").split("/") and "../" not in self.path.source:
+                raise ValueError(f"the path {name!r} leads out of the archive; remove the .. from it")
+            if "\0" in name or (name.endswith("/") and message.data):
+                raise ValueError(f"the path {name!r} cannot name a file")
+            yield name, message.data

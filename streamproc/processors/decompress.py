@@ -1,0 +1,30 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from streamproc.core.compression import LARGEST_EXPANSION, Algorithm, Allowance, TooLarge, decompress
+from streamproc.plugin import Batch, Context, Message, Positive, Processor, Step, each_in_batch
+
+
+class Decompress(Processor, name="decompress"):
+    """Decompress each payload. One that is damaged or too large is flagged, and goes on as it was."""
+
+    algorithm: Algorithm
+    """`snappy` may be one block or framed."""
+
+    max_size: Positive = LARGEST_EXPANSION
+    """The most bytes that one message may expand to. The messages of a batch share eight times as many."""
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Step]:
+        allowance = Allowance(self.max_size, "bytes", "max_size")
+
+        def expand(message: Message, batch: Batch, index: int) -> Message:
+            allowance.begin(index)
+            try:
+                data = decompress(self.algorithm, message.data, self.max_size)
+            except TooLarge:
+                raise allowance.exceeded() from None
+            allowance.spend(len(data))
+            return message.with_data(data)
+
+        yield each_in_batch(context, expand)

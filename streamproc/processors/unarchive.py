@@ -1,0 +1,214 @@
+import re
+import sys
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import fields
+from itertools import islice
+from pathlib import Path
+from typing import ClassVar, Self
+
+from streamproc.bloblang.values import found
+from streamproc.clients.archives import Zip, read_binary
+from streamproc.clients.csv_tables import CsvFormat
+from streamproc.clients.scanning import GZIP_START, LONGEST_RECORD
+from streamproc.core import json
+from streamproc.core.compression import LARGEST_EXPANSION, STEP, Allowance
+from streamproc.core.errors import did_you_mean
+from streamproc.core.fields import Parsed
+from streamproc.core.message import NO_META, NotJSON
+from streamproc.plugin import (
+    Batch,
+    ByteStream,
+    Chunk,
+    Context,
+    FatalError,
+    Message,
+    Positive,
+    Problem,
+    Processor,
+    Step,
+    Value,
+    each_in_batch,
+)
+from streamproc.scanners.json_documents import JsonDocuments
+from streamproc.scanners.tar import Tar
+
+_TEXT_FORMATS = ("csv", "json_array", "json_documents", "json_map")
+_FORMATS = (*_TEXT_FORMATS, "binary", "lines", "tar", "xml_documents_to_json", "xml_documents_to_json:cast", "zip")
+_USED_BY = {"encoding": _TEXT_FORMATS, "max_buffer_size": ("csv", "json_documents")}
+
+_XML_MARKUP = re.compile(
+    rb"<!\[CDATA\[.*?(?:]]>|\Z)|<!--.*?(?:-->|\Z)|<[!?][^<>]*+"
+    rb"""|(?P<tag><(?:[^<>"']++|"[^"<]*+"|'[^'<]*+')++>)""",
+    re.DOTALL,
+)
+
+
+class Format(Parsed):
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.name, self.delimiter = ("csv", source[4:]) if source.startswith("csv:") else (source, ",")
+
+    @classmethod
+    def parse(cls, text: str, folder: Path | None = None) -> Self:
+        parsed = cls(text)
+        if parsed.name not in _FORMATS:
+            raise ValueError(f"expected one of {', '.join(sorted(_FORMATS))}. {did_you_mean(text, _FORMATS)}".strip())
+        if len(parsed.delimiter) != 1 or parsed.delimiter in '"\r\n':
+            raise ValueError(
+                'expected one character after csv:, and no quote or line break, as in "csv:;" or "csv:\\t"'
+            )
+        return parsed
+
+
+class Unarchive(CsvFormat, Processor, name="unarchive"):
+    """Replace each message by those that it holds, in the same batch and with its metadata.
+
+    A message that cannot be read, or holds too much, is flagged and goes on as it was. `tar` and `zip` add the
+    metadata `archive_filename`, and `json_map` adds `archive_key`. CSV is read as by the `csv` scanner.
+    """
+
+    delimiter_field: ClassVar[str] = "format"
+    delimiter_prefix: ClassVar[str] = "csv:"
+
+    format: Format
+    """`binary`, `csv`, `csv:` and a delimiter, `json_array`, `json_documents`, `json_map`, `lines`, `tar`,
+    `xml_documents_to_json`, `xml_documents_to_json:cast` or `zip`."""
+
+    max_buffer_size: Positive = LONGEST_RECORD
+    """The longest row of `csv`, or the largest of `json_documents`, in bytes."""
+
+    max_size: Positive = LARGEST_EXPANSION
+    """The most bytes that one `zip` may expand to. The messages of a batch share eight times as many."""
+
+    max_messages: Positive = 1_000_000
+    """The most messages that one may become. The messages of a batch share eight times as many."""
+
+    @property
+    def separator(self) -> str:
+        return self.format.delimiter
+
+    def problems(self) -> Iterable[Problem]:
+        yield from super().problems()
+        plain = CsvFormat()
+        for name in (field.name for field in fields(plain)):  # type: ignore[arg-type]
+            if getattr(self, name) != getattr(plain, name) and self.format.name not in _USED_BY.get(name, ("csv",)):
+                yield Problem(f"{name} does not apply to the format {self.format.name}", name, "remove it")
+        if self.max_size != LARGEST_EXPANSION and self.format.name != "zip":
+            yield Problem("max_size applies only to zip, since no other format expands", "max_size", "remove it")
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Step]:
+        async def step(chunk: Chunk) -> Chunk:
+            # Calls can overlap, as under `parallel`, and each has allowances of its own.
+            return await each_in_batch(context, _Unpacker(self, context).unpack)(chunk)
+
+        yield step
+
+
+class _Unpacker:
+    def __init__(self, settings: Unarchive, context: Context) -> None:
+        self._settings = settings
+        self._format = settings.format.name
+        self._context = context
+        self._bytes = Allowance(settings.max_size, "bytes", "max_size")
+        self._messages = Allowance(settings.max_messages, "messages", "max_messages")
+
+    async def unpack(self, message: Message, batch: Batch, index: int) -> list[Message]:
+        self._bytes.begin(index)
+        self._messages.begin(index)
+        parts: list[Message] = []
+        try:
+            async with aclosing(self._parts(message)) as groups:
+                async for group in groups:
+                    parts += islice(group, self._settings.max_messages + 1 - len(parts))
+                    if len(parts) > self._settings.max_messages:
+                        raise self._messages.exceeded()
+        except FatalError as error:
+            # What ends the run in a scanner costs only this message here.
+            raise ValueError(str(error)) from None
+        self._messages.spend(len(parts))
+        return parts
+
+    async def _parts(self, message: Message) -> AsyncGenerator[Iterable[Message], None]:
+        settings = self._settings
+        match self._format:
+            case "lines":
+                if message.data.count(b"\n") >= settings.max_messages:
+                    raise self._messages.exceeded()
+                yield map(message.with_data, message.data.split(b"\n"))
+            case "binary":
+                yield map(message.with_data, read_binary(message.data))
+            case "zip":
+                archive = Zip(message.data)
+                self._bytes.spend(archive.size)
+                yield (message.with_data(data).with_meta(archive_filename=name) for name, data in archive.entries())
+            case "tar":
+                async for chunk in Tar(max_buffer_size=sys.maxsize).scan(_stream_of(message), self._context):
+                    yield (
+                        message.with_data(entry.data).with_meta(archive_filename=entry.meta["tar_name"])
+                        for entry in chunk.messages
+                    )
+            case "csv":
+                async for rows in settings.rows_of(_stream_of(message)):
+                    yield map(message.with_value, rows.values)
+            case "json_documents":
+                scanner = JsonDocuments(encoding=settings.encoding, max_buffer_size=settings.max_buffer_size)
+                async for chunk in scanner.scan(_stream_of(message), self._context):
+                    yield (_holding(message, document.value) for document in chunk.messages)
+            case "json_array":
+                yield (_holding(message, item) for item in await self._document(message, list, "an array"))
+            case "json_map":
+                members = await self._document(message, dict, "an object")
+                yield (_holding(message, item).with_meta(archive_key=key) for key, item in members.items())
+            case _:
+                from streamproc.bloblang.stdlib.xml_text import parse_xml
+
+                cast = self._format.endswith(":cast")
+                yield (message.with_value(parse_xml(text, cast)) for text in _xml_documents(message.data))
+
+    async def _document(self, message: Message, kind: type, expected: str) -> Value:
+        if self._settings.encoding or not _is_json(message):
+            blocks = await self._settings.text_of(_stream_of(message))
+            message = Message(b"".join([block async for block in blocks]))
+        if not isinstance(message.value, kind):
+            raise ValueError(f"the format {self._format} needs {expected}, found {found(message.value)}")
+        return message.value
+
+
+def _is_json(message: Message) -> bool:
+    with suppress(NotJSON):
+        _ = message.value
+        return True
+    return False
+
+
+def _holding(message: Message, value: Value) -> Message:
+    """As in Bento, a string keeps its quotes, and so stays JSON."""
+    return message.with_data(json.encode(value)) if isinstance(value, str | bytes) else message.with_value(value)
+
+
+def _stream_of(message: Message) -> ByteStream:
+    data = message.data
+    # Scanners would expand it, and without a limit.
+    if data.startswith(GZIP_START):
+        raise ValueError("the message is compressed; put the decompress processor first, with algorithm: gzip")
+
+    async def blocks() -> AsyncIterator[bytes]:
+        for start in range(0, len(data), STEP):
+            yield data[start : start + STEP]
+
+    return ByteStream(blocks(), "the message", NO_META)
+
+
+def _xml_documents(data: bytes) -> Iterator[bytes]:
+    """Finds where documents end by counting tags. Whether they are XML is for the parser to say."""
+    start = depth = 0
+    for markup in _XML_MARKUP.finditer(data):
+        if tag := markup["tag"]:
+            depth += -1 if tag.startswith(b"</") else not tag.endswith(b"/>")
+            if depth <= 0:
+                yield data[start : markup.end()]
+                start, depth = markup.end(), 0
+    if depth or _XML_MARKUP.sub(b"", data[start:]).strip(b"> \t\r\n"):
+        yield data[start:]
