@@ -88,6 +88,12 @@ class Block(Shape):
 
     @cached_property
     def fields(self) -> dict[str, Field]:
+        try:
+            return self._declared_fields()
+        except (PluginError, NameError) as error:
+            raise PluginError(f"cannot use {self.settings.__module__}.{self.settings.__name__}: {error}") from None
+
+    def _declared_fields(self) -> dict[str, Field]:
         hints = get_type_hints(self.settings, include_extras=True)
         fields = {}
         for declared in dataclasses.fields(self.settings):  # type: ignore[arg-type]

@@ -4,8 +4,7 @@ from streamproc.config.blocks import block_of
 from streamproc.config.docstrings import summary
 from streamproc.config.model import Config
 from streamproc.config.shape import VARIABLE, Schema
-from streamproc.core.component import Component
-from streamproc.core.registry import KINDS, Registry
+from streamproc.core.registry import KINDS, PluginError, Registry
 
 
 def config_schema(registry: Registry) -> Schema:
@@ -14,14 +13,20 @@ def config_schema(registry: Registry) -> Schema:
         "title": "streamproc config",
         **block_of(Config).schema(),
         "patternProperties": {"^x-": {"description": "A place for YAML anchors."}},
-        "$defs": {kind: _any_of(registry.components(kind)) for kind in KINDS},
+        "$defs": {kind: _any_of(registry, kind) for kind in KINDS},
     }
 
 
-def _any_of(components: list[type[Component]]) -> Schema:
-    block = block_of(components[0])
+def _any_of(registry: Registry, kind: str) -> Schema:
+    components = registry.components(kind)
+    block = block_of(next(each for each in components if each.__module__.startswith("streamproc.")))
     beside = {name: block.field_schema(name) for name, field in block.fields.items() if field.beside}
-    named = {each.name: {"description": summary(each), **block_of(each).schema()} for each in components}
+    named = {}
+    for each in components:
+        try:
+            named[each.name] = {"description": summary(each), **block_of(each).schema()}
+        except PluginError as error:
+            registry.broken[kind, each.name] = error
     need_nothing = [each.name for each in components if not any(f.required for f in block_of(each).own_fields.values())]
     only_type = {"required": ["type"], "properties": {"type": {"anyOf": [{"enum": need_nothing}, VARIABLE]}}}
     return {

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from urllib.parse import SplitResult, unquote
 
 from paho.mqtt.client import Client, MQTTMessage
-from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
@@ -31,6 +31,18 @@ _BAD_CREDENTIALS = ("Bad user name or password", "Not authorized")
 
 class _NotVersion5(ConnectionError):
     """The broker may speak only MQTT 3.1.1."""
+
+
+class _Client(Client):
+    def _handle_pubrec(self) -> MQTTErrorCode:
+        """paho overlooks a refusal under QoS 2, and would report the message as published."""
+        packet = self._in_packet["packet"]
+        number = int.from_bytes(packet[:2])
+        if len(packet) > 2 and number in self._out_messages:
+            verdict = ReasonCode(PacketTypes.PUBREC, identifier=packet[2])
+            if verdict.is_failure:
+                return self._do_on_publish(number, verdict, Properties(PacketTypes.PUBREC))
+        return super()._handle_pubrec()
 
 
 class Connection:
@@ -55,7 +67,7 @@ class Connection:
 
     async def open(self, broker: SplitResult, clean: bool) -> None:
         settings = self._settings
-        self.client = Client(
+        self.client = _Client(
             CallbackAPIVersion.VERSION2,
             settings.identity,
             clean_session=None if self.is_version_5 else clean,
