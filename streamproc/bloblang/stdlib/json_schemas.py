@@ -106,9 +106,9 @@ def _conforms(schema: Value, draft: Any) -> bool:
 
 
 class Schema:
-    """A JSON Schema that can refer only to its own parts."""
+    """A JSON Schema that can refer only to its own parts, and to what `registry` has."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, registry: Registry[Any] | None = None) -> None:
         schema = parse_json(json.to_bytes(text))
         draft = _draft(schema)
         if type(schema) is dict:
@@ -119,7 +119,8 @@ class Schema:
         except SchemaError as error:
             raise MappingError(f"not a JSON Schema: {error.json_path}: {error.message}") from None
         # Without a registry of its own, the library would download references.
-        self._validator = _extend(draft, _KEYWORDS)(schema, registry=Registry(), format_checker=_format_checker())
+        registry = Registry() if registry is None else registry
+        self._validator = _extend(draft, _KEYWORDS)(schema, registry=registry, format_checker=_format_checker())
 
     def check(self, value: Value) -> None:
         """Raise `MappingError`, with a line for each fault, unless the value conforms."""

@@ -1,0 +1,1 @@
+"""Data formats, and the schemas that describe them."""

@@ -1,0 +1,77 @@
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import field
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from streamproc.clients.files import matching
+from streamproc.clients.formats.definitions import built, problems_of
+from streamproc.clients.formats.grok import Expression, nested, read_patterns
+from streamproc.clients.formats.grok_patterns import STANDARD
+from streamproc.plugin import Context, Message, Problem, Processor, Step, Within, each_message
+
+
+class Grok(Processor, name="grok"):
+    """Turn each line into an object, by the first expression that captures something. Other lines are flagged.
+
+    `%{INT:reply.bytes:int}` matches the pattern `INT`, and keeps it as the number `bytes` inside `reply`. The types
+    are `string`, `int` and `float`. Matching takes linear time: the syntax is RE2's, which cannot look around.
+    """
+
+    expressions: Annotated[list[str], Within(1)]
+    """The expressions to try, in order."""
+
+    pattern_definitions: dict[str, str] = field(default_factory=dict)
+    """More patterns, by name."""
+
+    pattern_paths: list[str] = field(default_factory=list)
+    """Files, folders or globs with more patterns. Each line is a name, a space and a pattern."""
+
+    named_captures_only: bool = True
+    """If false, a pattern that is given no field is kept too, under its own name."""
+
+    use_default_patterns: bool = True
+    """Whether the standard patterns, such as `IP` and `COMBINEDAPACHELOG`, are defined."""
+
+    remove_empty_values: bool = True
+    """Leave out the fields that matched nothing."""
+
+    def problems(self) -> Iterable[Problem]:
+        try:
+            patterns = self._patterns()
+        except ValueError as error:
+            yield Problem(str(error), "pattern_paths")
+            return
+        for index, source in enumerate(self.expressions):
+            yield from problems_of(partial(self._compile, source, patterns), f"expressions.{index}")
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Step]:
+        patterns = await built(self._patterns)
+        expressions = await built(lambda: [self._compile(source, patterns) for source in self.expressions])
+
+        def parse(message: Message) -> Message:
+            # RE2 would end a match at the first byte that is not UTF-8, and the rest of the line would be lost.
+            line = message.data.decode(errors="replace").encode()
+            for expression in expressions:
+                if fields := expression.fields_of(line, keep_empty=not self.remove_empty_values):
+                    return message.with_value(nested(fields))
+            raise ValueError("no pattern matches found")
+
+        yield each_message(context, parse)
+
+    def _compile(self, source: str, patterns: dict[str, str]) -> Expression:
+        try:
+            return Expression(source, patterns, self.named_captures_only)
+        except ValueError as error:
+            raise ValueError(f"invalid grok expression: {error}") from None
+
+    def _patterns(self) -> dict[str, str]:
+        patterns = (STANDARD if self.use_default_patterns else {}) | self.pattern_definitions
+        for path in self.pattern_paths:
+            if not (files := matching(f"{path}/*" if Path(path).is_dir() else path)):
+                raise ValueError(f'there is no file of patterns at "{path}"')
+            for file in files:
+                patterns |= read_patterns(Path(file))
+        return patterns

@@ -1,0 +1,64 @@
+from pathlib import Path
+from typing import Any, Self
+
+import jmespath
+from jmespath.exceptions import JMESPathError
+from jmespath.functions import Functions, signature
+
+from streamproc.clients.formats.documents import with_document
+from streamproc.core import json
+from streamproc.core.errors import did_you_mean
+from streamproc.core.fields import Parsed
+from streamproc.plugin import Message, MessageProcessor, Value
+
+
+class _Functions(Functions):
+    @signature({"types": []})
+    def _func_to_string(self, value: Value) -> str:
+        """The library's would write `2.0`, escape all but ASCII, and leave keys unsorted."""
+        return json.to_text(value)
+
+
+_OPTIONS = jmespath.Options(custom_functions=_Functions())
+
+
+class JmespathQuery(Parsed):
+    def __init__(self, source: str) -> None:
+        self.source = source
+        try:
+            self.compiled = jmespath.compile(source)
+            _check_calls(self.compiled.parsed)
+        except JMESPathError as error:
+            raise ValueError(str(error).splitlines()[0].removesuffix(", for expression:").rstrip(":")) from None
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
+
+    @classmethod
+    def parse(cls, text: str, folder: Path | None = None) -> Self:
+        return cls(text)
+
+
+def _check_calls(node: Any) -> None:
+    """The library would look at them only when a message arrives."""
+    if not isinstance(node, dict):
+        return
+    if node["type"] == "function_expression":
+        name, known = node["value"], _Functions.FUNCTION_TABLE
+        if name not in known:
+            raise ValueError(f'there is no function "{name}"; {did_you_mean(name, known)}'.removesuffix("; "))
+        parameters: Any = known[name]["signature"]
+        given, needed, takes_more = len(node["children"]), len(parameters), parameters[-1].get("variadic")
+        if given < needed or (given > needed and not takes_more):
+            raise ValueError(f"{name}() takes {needed}{' or more' if takes_more else ''} argument(s), not {given}")
+    for child in node["children"]:
+        _check_calls(child)
+
+
+class Jmespath(MessageProcessor, name="jmespath"):
+    """Replace each JSON message with the result of a JMESPath query. Where nothing matches, that is `null`."""
+
+    query: JmespathQuery
+    """The query, such as `items[?in_stock].name`."""
+
+    def process(self, message: Message) -> Message:
+        return with_document(message, self.query.compiled.search(message.value, _OPTIONS))

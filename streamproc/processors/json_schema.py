@@ -1,0 +1,36 @@
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from urllib.parse import unquote, urlsplit
+
+from streamproc.bloblang.stdlib.json_schemas import Schema
+from streamproc.clients.formats.definitions import SchemaSource, read_text
+from streamproc.clients.formats.json_schema import compile_schema
+from streamproc.plugin import Context, Message, Problem, Processor, Step, each_message
+
+
+class JsonSchema(Processor, SchemaSource, name="json_schema"):
+    """Flag each message that does not conform to a JSON Schema, with a line for each fault. No payload changes.
+
+    A `$ref` can point within the schema, or to a file relative to `schema_path`. None is downloaded.
+    """
+
+    def problems(self) -> Iterable[Problem]:
+        return self.schema_problems(self._compile)
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Step]:
+        schema = await self.load_schema(self._compile, context)
+
+        def check(message: Message) -> Message:
+            schema.check(message.value)
+            return message
+
+        yield each_message(context, check)
+
+    def _compile(self, text: str) -> Schema:
+        return compile_schema(text, self._referred_to)
+
+    def _referred_to(self, uri: str) -> str:
+        if not self.schema_file or urlsplit(uri).scheme not in ("", "file"):
+            raise ValueError("only a schema in a file can refer to other documents, and only to files")
+        return read_text(self.schema_file.parent / unquote(uri.removeprefix("file://")))
