@@ -15,7 +15,7 @@ from streamproc.config.loader import Loaded, Loader
 from streamproc.config.model import Config
 from streamproc.core.errors import FatalError
 from streamproc.core.registry import Registry
-from streamproc.engine.pipeline import Pipeline
+from streamproc.server.pipeline import Pipeline
 from streamproc.version import __version__
 
 __all__ = [

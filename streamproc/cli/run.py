@@ -4,7 +4,7 @@ import click
 
 from streamproc.cli.options import Options, config_options
 from streamproc.cli.process import run_process
-from streamproc.engine.pipeline import Pipeline
+from streamproc.server.pipeline import Pipeline
 
 
 @click.command("run")

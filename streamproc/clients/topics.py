@@ -139,6 +139,7 @@ class _Broadcast(Ack):
 
     def settled(self, failures: Failures) -> None:
         self._context.tally.written += len(self._origins) - len(failures)
+        self._context.metrics.counter("output_sent").record(len(self._origins) - len(failures))
         for position, error in failures.items():
             self._source.fail([self._origins[position]], error)
         (self._release or self._source.release)()

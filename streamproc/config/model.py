@@ -168,7 +168,12 @@ class Config(Settings):
         for component in (part for part in walk(self) if isinstance(part, Component)):
             for problem in component.problems_among(self.processor_resources):
                 yield replace(problem, field=f"{component.place.removeprefix('root.')}.{component.name}")
-        waits = any(isinstance(part, Input) and part.on_failure == "report" for part in walk(self.input))
+        for index, processor in enumerate(self.processor_resources):
+            if processor.holds_messages:
+                message = f"{processor.name} holds messages back, so it cannot be shared as a resource"
+                yield Problem(message, f"processor_resources.{index}", "write it where it is used")
+        inputs = [self.input, self.input_resources]
+        waits = any(isinstance(part, Input) and part.on_failure == "report" for part in walk(inputs))
         holder = next((part for part in walk(self) if isinstance(part, Component) and part.holds_acks), None)
         if waits and holder and (self.buffer is None or self.buffer.name == "none"):
             message = f"senders get no answer until {holder.name} has delivered its whole interval"

@@ -6,7 +6,10 @@ from contextlib import AbstractContextManager, contextmanager
 
 
 class Activity:
-    """The state of all inputs below one point of a config. With neither state entered, they are waiting."""
+    """The state of all inputs below one point of a config. With neither state entered, they are waiting.
+
+    The outputs of a pipeline have one too, which only says whether they are connecting.
+    """
 
     def __init__(self, parent: "Activity | None" = None, on_change: Callable[[], object] | None = None) -> None:
         self._parent = parent

@@ -11,6 +11,7 @@ from streamproc.core.component import Component
 from streamproc.core.errors import FatalError, Undeliverable, describe
 from streamproc.core.log import Log
 from streamproc.core.message import Failure, Message
+from streamproc.core.metrics import Metrics
 from streamproc.core.rate_limit import Limiter
 from streamproc.core.run import Backfill, Run
 from streamproc.core.scope import Scope
@@ -41,6 +42,7 @@ class Context(Scope):
     stop: Stop = field(default_factory=Stop)
     activity: Activity = field(default_factory=Activity)
     tally: Tally = field(default_factory=Tally)
+    metrics: Metrics = field(default_factory=Metrics)
     component: Component = field(default_factory=Component)
     run: Run | None = None
     """The scheduled run that this component was opened for."""
@@ -54,10 +56,15 @@ class Context(Scope):
     def rate_limit(self, label: str) -> Limiter:
         return cast(Limiter, self.resources["rate_limit", label])
 
+    def config_of(self, label: str) -> Component:
+        """The resource with this label, as it was declared."""
+        return cast(Component, self.resources["config", label])
+
     def within(self, component: Component) -> Self:
-        """The context of `component`, whose place its log lines and failures name."""
+        """The context of `component`, whose place its log lines, metrics and failures name."""
         log = self.log.with_fields(label=component.label, path=component.place)
-        return replace(self, component=component, log=log)
+        metrics = self.metrics.labelled(label=component.label, path=component.place)
+        return replace(self, component=component, log=log, metrics=metrics)
 
     def for_run(self, run: Run) -> Self:
         """The context of a schedule's children, whose counters start again."""
@@ -69,8 +76,12 @@ class Context(Scope):
             raise error
         processor = self.component
         self.tally.errored += 1
+        self.metrics.counter("processor_error").record()
         self.log.error(f"{processor.name} failed: {describe(error)}")
         return message.with_error(Failure(describe(error), processor.name, processor.label, processor.place))
+
+    def count_failed_connection(self) -> None:
+        self.metrics.counter(f"{self.component.kind}_connection_failed").record()
 
     async def connect(self, what: str, attempt: Callable[[], Awaitable[T]]) -> T:
         """Repeat `attempt` until it succeeds or raises `FatalError`."""
@@ -82,5 +93,6 @@ class Context(Scope):
                 except FatalError:
                     raise
                 except Exception as error:
+                    self.count_failed_connection()
                     self.log.error(f"cannot connect to {what}, trying again: {describe(error)}")
                 await self.clock.sleep(next(delays))

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing
-from dataclasses import field
+from dataclasses import field, replace
 from typing import Annotated, ClassVar, TypeAlias
 
 from streamproc.core.chunk import Chunk
@@ -13,10 +13,12 @@ from streamproc.core.courier import Courier, OnFailure
 from streamproc.core.errors import Withdrawn
 from streamproc.core.fields import BESIDE
 from streamproc.core.follower import Delivery
+from streamproc.core.meters import batch_count, metered_activity
 from streamproc.core.pace import Pace
 from streamproc.core.processor import Processor, attach_processors
 from streamproc.core.run import Run
 from streamproc.core.sink import Flush, Sink
+from streamproc.core.values import NANOS
 
 Chunks: TypeAlias = AsyncGenerator[Chunk, None]
 
@@ -65,6 +67,8 @@ class Input(Component):
 
     async def run(self, context: Context, sink: Sink) -> None:
         """Read until the end or a stop; then flush what is held, wait for acknowledgements, commit, close."""
+        if context.metrics.enabled:
+            context = replace(context, activity=metered_activity(context))
         async with AsyncExitStack() as stack:
             chunks = None
             async with context.stop.interrupting():
@@ -94,11 +98,26 @@ async def run_input(input: Input, context: Context, sink: Sink) -> None:
 
 
 class _SourceCourier(Courier):
-    """Also accounts for messages that were read in vain."""
+    """Also accounts for what was read: how much, how long it took, and what was read in vain."""
 
     def __init__(self, sink: Sink, context: Context, input: Input) -> None:
         super().__init__(sink, context, input.on_failure)
         self._keeps_them = input.rereads or input.polls or input.on_failure == "report"
+        self._received = context.metrics.counter("input_received")
+        self._latency = context.metrics.series("timing", "input_latency_ns")
+        self._batches: dict[Delivery, int] = {}
+
+    def begin(self, chunk: Chunk) -> Delivery:
+        delivery = super().begin(chunk)
+        if self.context.metrics.enabled:
+            self._received.record(len(chunk))
+            self._batches[delivery] = batch_count(chunk)
+        return delivery
+
+    def on_finished(self, delivery: Delivery) -> None:
+        if batches := self._batches.pop(delivery, 0):
+            self._latency.record((self.context.clock.elapsed() - delivery.since) * NANOS, batches)
+        super().on_finished(delivery)
 
     def on_settled(self, delivery: Delivery) -> None:
         if withdrawn := sum(isinstance(error, Withdrawn) for error in delivery.failures.values()):

@@ -13,6 +13,7 @@ from streamproc.core.context import Context
 from streamproc.core.errors import FatalError, OutputClosed, Rejected, Withdrawn, describe
 from streamproc.core.fields import BESIDE
 from streamproc.core.message import Batch, Message
+from streamproc.core.meters import OutputMeter
 from streamproc.core.patience import GaveUp
 from streamproc.core.processor import Processor, attach_processors
 from streamproc.core.sink import Flush, Sink
@@ -93,6 +94,7 @@ class _Writing(Sink):
         self._context = context
         self._tasks = tasks
         self._slots = asyncio.Semaphore(writer.max_in_flight)
+        self._meter = OutputMeter(context) if context.metrics.enabled else None
 
     async def send(self, chunk: Chunk) -> None:
         if self._writer.split is None:
@@ -115,9 +117,16 @@ class _Writing(Sink):
             self._tasks.create_task(self._deliver(chunk)).add_done_callback(lambda _: self._slots.release())
 
     async def _deliver(self, chunk: Chunk) -> None:
+        if failures := await self._attempt(chunk):
+            # For as long as a write is being tried again, the output counts as not connected.
+            with self._context.activity.connecting():
+                await self._follow_up(chunk, failures)
+        chunk.done()
+
+    async def _follow_up(self, chunk: Chunk, failures: Failures) -> None:
         patience, log = chunk.ack.patience, self._context.log
         delays = iter(patience.delays())
-        while failures := await self._attempt(chunk):
+        while failures:
             delay, again = next(delays, None), []
             for index, error in failures.items():
                 if isinstance(error, Rejected | Withdrawn) or patience.takes_back(error):
@@ -134,11 +143,14 @@ class _Writing(Sink):
             if not again or delay is None:
                 break
             chunk = chunk.with_only(sorted(again))
+            if self._meter:
+                self._meter.count_retry()
             await self._context.clock.sleep(delay)
-        chunk.done()
+            failures = await self._attempt(chunk)
 
     async def _attempt(self, chunk: Chunk) -> Failures:
         failures: Failures = {}
+        began = self._context.clock.elapsed() if self._meter else 0
         try:
             await self._writer.write(chunk)
         except OutputClosed:
@@ -148,4 +160,6 @@ class _Writing(Sink):
         except Exception as error:
             failures = dict.fromkeys(range(len(chunk)), error)
         self._context.tally.written += len(chunk) - len(failures)
+        if self._meter:
+            self._meter.count(chunk, failures, self._context.clock.elapsed() - began)
         return failures

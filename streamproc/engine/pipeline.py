@@ -1,10 +1,12 @@
 """One config, wired up and run."""
 
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TextIO, TypeVar, cast
 
 from streamproc.config.model import Config
+from streamproc.core.activity import Activity
 from streamproc.core.buffer import Buffer
 from streamproc.core.clock import Clock
 from streamproc.core.context import DEFAULT_DATA_DIR, Context, Tally
@@ -33,12 +35,23 @@ class Pipeline:
     ) -> None:
         clock = clock or Clock()
         self.config = config
+        self._outputs = Activity()
+        self._is_reading = False
         self.context = Context(
             clock=clock,
             log=open_log(config.logger, clock, log_to),
             data_dir=Path(data_dir),
             rejects_errors=config.rejects_errors,
         )
+
+    def unready(self) -> list[str]:
+        """Why messages cannot flow at this moment; nothing if they can."""
+        reasons = []
+        if not self._is_reading or self.context.stop.requested or self.context.activity.is_connecting:
+            reasons.append("input not connected")
+        if not self._is_reading or self._outputs.is_connecting:
+            reasons.append("output not connected")
+        return reasons
 
     def stop(self) -> None:
         """Stop reading. `run` returns once what was read is delivered and committed."""
@@ -74,11 +87,17 @@ class Pipeline:
         buffer = config.buffer or _default(Buffer, "none")
         async with (
             open_resources(config, context),
-            attach_output(config.output or _default(Output, "stdout"), context) as output,
+            attach_output(
+                config.output or _default(Output, "stdout"), replace(context, activity=self._outputs)
+            ) as output,
             attach_processors(config.pipeline.processors, context, output) as processors,
             buffer.attach(context.within(buffer), processors) as front,
         ):
-            await run_input(config.input or _default(Input, "stdin"), context, front)
+            self._is_reading = True
+            try:
+                await run_input(config.input or _default(Input, "stdin"), context, front)
+            finally:
+                self._is_reading = False
 
     async def _linger(self) -> None:
         """Wait out `shutdown_delay`, unless a stop comes meanwhile."""

@@ -58,6 +58,7 @@ class _Subscriber(Courier):
 
     async def send(self, chunk: Chunk) -> None:
         self.context.tally.read += len(chunk)
+        self.context.metrics.counter("input_received").record(len(chunk))
         if run := self.context.run:
             run.has_position = True
             chunk = chunk.with_meta(self.context.meta)

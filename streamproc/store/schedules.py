@@ -56,6 +56,10 @@ class ScheduleState:
     def record(self, run: RunRecord) -> None:
         """Called when an attempt begins, and again when it ends."""
 
+    def last_success(self) -> int | None:
+        """When the latest live run that succeeded came to its end."""
+        return None
+
     def try_lock(self) -> bool:
         """Keep other processes from running this schedule, until as many calls of `unlock`."""
         return True
@@ -102,6 +106,12 @@ class SavedScheduleState(ScheduleState):
                     (SELECT number FROM runs WHERE schedule = :name ORDER BY number DESC LIMIT 1 OFFSET :kept)""",
                     {"name": self._name, "kept": RUNS_KEPT},
                 )
+
+    def last_success(self) -> int | None:
+        query = "SELECT max(finished) FROM runs WHERE schedule = ? AND kind = 'live' AND status = 'succeeded'"
+        with self._database.transaction() as sql:
+            finished: int | None = sql.execute(query, [self._name]).fetchone()[0]
+        return finished
 
     def try_lock(self) -> bool:
         if not self._locks:

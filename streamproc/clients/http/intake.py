@@ -8,17 +8,18 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from aiohttp import web
 
 from streamproc.clients.http import multipart
+from streamproc.clients.http.cors import with_cors
 from streamproc.clients.http.headers import OCTETS, checked, find, from_metadata, settable, without
 from streamproc.clients.http.inbox import Inbox, Overdue, Overloaded
 from streamproc.clients.http.incoming import Refused, metadata_of, read_body
-from streamproc.clients.http.listeners import Handler, listening
-from streamproc.clients.http.server_settings import USUAL_WS_PATH, Cors, ServerSettings, status_of
+from streamproc.clients.http.listeners import Handler, refusal
+from streamproc.clients.http.server_settings import USUAL_WS_PATH, ServerSettings, status_of
+from streamproc.clients.http.service import port_for
 from streamproc.clients.http.websockets import WebSockets
 from streamproc.core.errors import Withdrawn, describe
 from streamproc.plugin import Batch, Chunks, Context, MappingError, Message
 
 _STATUSES: dict[type[Exception], int] = {Withdrawn: 503, Overloaded: 503, Overdue: 408}
-_SIMPLE_HEADERS = {"accept", "accept-language", "content-language", "origin"}
 
 
 @asynccontextmanager
@@ -26,13 +27,11 @@ async def open_intake(settings: ServerSettings, context: Context) -> AsyncIterat
     inbox = Inbox(context)
     certificate = (settings.cert_file, settings.key_file) if settings.cert_file else None
     async with AsyncExitStack() as stack:
-        listener = await stack.enter_async_context(listening(settings.address.or_service_wide(), certificate))
+        listener = await stack.enter_async_context(port_for(settings.address, certificate, context))
         if settings.path.source:
             handler: Handler = _Requests(settings, inbox, context).handle
             stack.enter_context(
-                listener.serving(
-                    settings.path, _with_cors(handler, settings.cors) if settings.cors.enabled else handler
-                )
+                listener.serving(settings.path, with_cors(handler, settings.cors) if settings.cors.enabled else handler)
             )
         if settings.ws_path is USUAL_WS_PATH and listener.serves(USUAL_WS_PATH):
             context.log.info(f"another input takes the websockets at {USUAL_WS_PATH.source}; set ws_path to have some")
@@ -63,29 +62,29 @@ class _Requests:
     async def handle(self, request: web.BaseRequest, parameters: dict[str, str]) -> web.StreamResponse:
         settings = self._settings
         if request.method not in self._verbs:
-            return _refusal(405, "this method is not one of allowed_verbs", {"Allow": ", ".join(self._verbs)})
+            return refusal(405, "this method is not one of allowed_verbs", {"Allow": ", ".join(self._verbs)})
         if self._inbox.is_closed:
-            return _refusal(503, "the input is stopping")
+            return refusal(503, "the input is stopping")
         if self._limiter and (seconds := await self._limiter.access(request.content_length or 0)):
-            return _refusal(429, "too many requests", {"Retry-After": str(math.ceil(seconds))})
+            return refusal(429, "too many requests", {"Retry-After": str(math.ceil(seconds))})
         try:
             body = await read_body(request, settings.max_body_size, self._context.clock)
             parts = multipart.split(request.headers.get("Content-Type", ""), body)
         except (Refused, ValueError) as error:
             self._context.log.warn(f"refused a request from {request.remote}: {error}")
-            return _refusal(error.status if isinstance(error, Refused) else 400, str(error))
+            return refusal(error.status if isinstance(error, Refused) else 400, str(error))
         meta = metadata_of(request, parameters)
         replies: list[Batch] = []
         batch = [Message(part, meta, None, replies) for part in parts]
         if batch and (failure := await self._inbox.deliver(batch, len(body), settings.timeout)):
-            return _refusal(_STATUSES.get(type(failure), 502), describe(failure))
+            return refusal(_STATUSES.get(type(failure), 502), describe(failure))
         if not replies:
             return web.Response()
         try:
             response = self._reply([message for reply in replies for message in reply])
         except (MappingError, ValueError) as error:
             self._context.log.error(f"cannot make the sync_response: {error}")
-            return _refusal(502, "the message was delivered, but the response could not be made")
+            return refusal(502, "the message was delivered, but the response could not be made")
         if response.body and "Content-Encoding" not in response.headers and _accepts_gzip(request):
             response.headers.add("Vary", "Accept-Encoding")
             response.enable_compression(web.ContentCoding.gzip)
@@ -110,40 +109,6 @@ class _Requests:
         return self._content_type.text(message, batch, index) if self._content_type else OCTETS
 
 
-def _refusal(status: int, text: str, headers: dict[str, str] | None = None) -> web.Response:
-    # The text may come from a message, so no browser may take it for a page.
-    plain = {"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff"}
-    return web.Response(status=status, body=f"{text}\n".encode(errors="replace"), headers=plain | (headers or {}))
-
-
 def _accepts_gzip(request: web.BaseRequest) -> bool:
     offers = request.headers.get("Accept-Encoding", "").lower().replace(" ", "").split(",")
     return any(offer == "gzip" or (offer.startswith("gzip;q=") and offer[7:].strip("0.")) for offer in offers)
-
-
-def _with_cors(handler: Handler, cors: Cors) -> Handler:
-    methods = {method.upper() for method in cors.allowed_methods}
-    headers = _SIMPLE_HEADERS | {name.lower() for name in cors.allowed_headers}
-
-    def preflight(method: str, asked: str) -> web.Response:
-        if method not in methods:
-            return _refusal(405, "this method is not one of cors.allowed_methods")
-        names = {name.strip().lower() for name in asked.split(",")} - {""}
-        if not names <= headers:
-            return _refusal(403, "a header is not one of cors.allowed_headers")
-        allowed = {"Access-Control-Allow-Methods": method, "Access-Control-Allow-Headers": ", ".join(sorted(names))}
-        return web.Response(headers=allowed)
-
-    async def handle(request: web.BaseRequest, parameters: dict[str, str]) -> web.StreamResponse:
-        origin, method = request.headers.get("Origin"), request.headers.get("Access-Control-Request-Method")
-        response: web.StreamResponse
-        if request.method == "OPTIONS" and origin and method:
-            response = preflight(method, request.headers.get("Access-Control-Request-Headers", ""))
-        else:
-            response = await handler(request, parameters)
-        response.headers.add("Vary", "Origin")
-        if origin and cors.allows(origin):
-            response.headers["Access-Control-Allow-Origin"] = "*" if "*" in cors.allowed_origins else origin
-        return response
-
-    return handle

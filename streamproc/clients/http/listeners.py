@@ -10,7 +10,8 @@ from typing import TypeAlias
 
 from aiohttp import web
 
-from streamproc.clients.http.routes import Address, Route
+from streamproc.clients.http.routes import Route
+from streamproc.config.service import Address
 from streamproc.core.tls import server_context
 from streamproc.plugin import FatalError
 
@@ -107,6 +108,12 @@ class Listener:
             if (parameters := route.match(path)) is not None:
                 return await handler(request, parameters)
         return web.Response(status=404, text="nothing is served at this path\n")
+
+
+def refusal(status: int, text: str, headers: dict[str, str] | None = None) -> web.Response:
+    # The text may come from a message, so no browser may take it for a page.
+    plain = {"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff"}
+    return web.Response(status=status, body=f"{text}\n".encode(errors="replace"), headers=plain | (headers or {}))
 
 
 async def _unavailable(request: web.BaseRequest, parameters: dict[str, str]) -> web.Response:

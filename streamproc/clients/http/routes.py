@@ -1,37 +1,13 @@
-"""Where a server listens: addresses and paths, as a config spells them."""
+"""The paths of a server, as a config spells them."""
 
-import os
 import re
 from pathlib import Path
 from typing import Self
 
 from streamproc.core.fields import Parsed
 from streamproc.core.regex import Regex
-from streamproc.plugin import FatalError
 
 _PARAMETER = re.compile(r"\{([^{}:]+)(?::((?:[^{}]|\{[^{}]*\})+))?\}")
-
-
-class Address(Parsed):
-    """`host:port`. Empty, it is the address of the whole service."""
-
-    def __init__(self, source: str) -> None:
-        self.source = source
-        host, colon, port = source.rpartition(":")
-        if source and not (colon and port.isdecimal() and int(port) < 65536 and "/" not in host):
-            raise ValueError("expected a host and a port, such as 127.0.0.1:8080")
-        self.host = host.strip("[]") or "0.0.0.0"
-        self.port = int(port or 0)
-
-    @classmethod
-    def parse(cls, text: str, folder: Path | None = None) -> Self:
-        return cls(text)
-
-    def or_service_wide(self) -> "Address":
-        try:
-            return self if self.source else Address(os.environ.get("STREAMPROC_HTTP_ADDRESS") or "127.0.0.1:4195")
-        except ValueError as error:
-            raise FatalError(f"invalid STREAMPROC_HTTP_ADDRESS: {error}") from None
 
 
 class Route(Parsed):

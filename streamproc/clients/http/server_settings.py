@@ -5,33 +5,13 @@ from dataclasses import field
 from typing import Annotated
 
 from streamproc.clients.http.headers import OCTETS, name_problems
-from streamproc.clients.http.routes import Address, Route
+from streamproc.clients.http.routes import Route
 from streamproc.clients.http.settings import LARGEST_BODY
+from streamproc.config.service import Address, Cors
 from streamproc.core.metadata import IncludeMetadata
 from streamproc.plugin import Duration, Interpolation, Positive, Problem, RateLimitName, Settings, Within
 
 USUAL_WS_PATH = Route("/post/ws")
-
-
-class Cors(Settings):
-    enabled: bool = False
-    """Whether pages from other origins may send requests."""
-
-    allowed_origins: list[str] = field(default_factory=list)
-    """Those origins, or `*` for all."""
-
-    allowed_headers: list[str] = field(default_factory=list)
-    """The headers that they may send, besides `Accept`, `Accept-Language`, `Content-Language` and `Origin`."""
-
-    allowed_methods: list[str] = field(default_factory=lambda: ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"])
-    """The methods that they may use."""
-
-    def problems(self) -> Iterable[Problem]:
-        if self.enabled and not self.allowed_origins:
-            yield Problem("cors needs at least one of allowed_origins", "enabled")
-
-    def allows(self, origin: str) -> bool:
-        return self.enabled and ("*" in self.allowed_origins or origin in self.allowed_origins)
 
 
 def status_of(text: str) -> int:
@@ -60,8 +40,8 @@ class SyncResponse(Settings):
 
 class ServerSettings(Settings):
     address: Address = field(default_factory=lambda: Address(""))
-    """The host and port to listen on; by default `STREAMPROC_HTTP_ADDRESS`, or else `127.0.0.1:4195`. Inputs with
-    different paths can share one."""
+    """The host and port to listen on; by default that of the top-level `http` block. Inputs with different paths can
+    share one."""
 
     path: Route = field(default_factory=lambda: Route("/post"))
     """The path that takes requests. `{name}` in it becomes metadata, and a final `/` takes all paths below."""

@@ -63,12 +63,14 @@ class _Upload:
                 while self._senders:
                     _, senders = self._senders.popitem()
                     self._context.tally.written += senders.count
+                    self._context.metrics.counter("output_sent").record(senders.count)
                     senders.settle()
         self.spool.close()
         self.is_over.set()
 
     def _after_failure(self, error: Exception) -> float:
         """Hand back the messages whose senders will not wait, and return the pause for the others."""
+        self._context.metrics.counter("output_error").record()
         count, pauses = sum(senders.count for senders in self._senders.values()), []
         for patience, senders in list(self._senders.items()):
             if patience.takes_back(error):

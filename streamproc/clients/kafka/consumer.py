@@ -122,6 +122,7 @@ class Consumer:
             self._complain_at = now + _COMPLAIN_AFTER
         elif now >= self._complain_at:
             self._complain_at = now + _COMPLAIN_EVERY
+            self._context.count_failed_connection()
             self._context.log.error(f"cannot read from Kafka, trying again: {reason}")
 
     def _take(self, most: int) -> Chunk | None:

@@ -1,11 +1,13 @@
 """How far behind each open input is."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from streamproc.clients.kafka.topics import Place
 from streamproc.core.durations import format_duration
+from streamproc.core.metrics import Reading
 from streamproc.plugin import Context
 
 if TYPE_CHECKING:
@@ -44,6 +46,10 @@ class _Watch:
         self._since = since
         return lags
 
+    def readings(self) -> Iterator[Reading]:
+        for lag in self.sample():
+            yield Reading("kafka_lag", lag.records, {"topic": lag.place.topic, "partition": str(lag.place.partition)})
+
 
 _watches: list[_Watch] = []
 
@@ -55,8 +61,10 @@ def lags() -> Iterator[Lag]:
 
 async def watch_lag(fetcher: "Fetcher", context: Context) -> None:
     watch, logged_at = _Watch(fetcher, context), context.clock.elapsed()
-    _watches.append(watch)
-    try:
+    with ExitStack() as stack:
+        _watches.append(watch)
+        stack.callback(_watches.remove, watch)
+        stack.enter_context(context.metrics.sampling(watch.readings))
         while True:
             await context.clock.sleep(STALL_TIME / 30)
             # Behind a stalled output nothing is fetched, so nothing else would show the lag grow.
@@ -70,5 +78,3 @@ async def watch_lag(fetcher: "Fetcher", context: Context) -> None:
                     stalled_partitions=len(stalled),
                     lag=sum(lag.records for lag in stalled),
                 )
-    finally:
-        _watches.remove(watch)

@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -80,7 +81,8 @@ class Producer:
         failures: Failures = {}
         job = _Job(failures, self._encoder.records(chunk, failures))
         try:
-            await self._see_through(job, chunk.ack.patience is ENDLESS)
+            with ExitStack() as outage:
+                await self._see_through(job, chunk.ack.patience is ENDLESS, outage)
         finally:
             for lane in job.lanes:
                 if lane.batch is not None:
@@ -96,7 +98,7 @@ class Producer:
         if failures:
             raise PartlyFailed(failures)
 
-    async def _see_through(self, job: _Job, insists: bool) -> None:
+    async def _see_through(self, job: _Job, insists: bool, outage: ExitStack) -> None:
         clock, writing = self._context.clock, self._writing
         began = clock.elapsed()
         delays: Iterator[float] = chain(_QUICK_RETRIES, writing.retry_delays())
@@ -115,6 +117,8 @@ class Producer:
                     return
                 delay = 1.0
             if delay >= 1:
+                with outage.pop_all():
+                    outage.enter_context(self._context.activity.connecting())
                 self._context.log.error(f"cannot write to Kafka, trying again: {job.reason()}")
             await clock.sleep(delay)
 

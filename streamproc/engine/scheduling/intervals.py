@@ -1,7 +1,7 @@
 """Scheduled processors and outputs: messages flow all the time, and the children begin afresh at each tick."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 from itertools import count
@@ -11,9 +11,11 @@ from streamproc.core.context import Context
 from streamproc.core.durations import format_duration
 from streamproc.core.errors import FatalError
 from streamproc.core.fields import Problem
+from streamproc.core.metrics import Reading
 from streamproc.core.run import Run
 from streamproc.core.sink import Flush, Sink
 from streamproc.core.tasks import in_background, task_group
+from streamproc.engine.scheduling.gauges import note_success, readings
 from streamproc.engine.scheduling.settings import Scheduled, nanos
 
 OpenChildren = Callable[[Context], AbstractAsyncContextManager[Sink]]
@@ -53,6 +55,8 @@ class Intervals(Sink):
             schedule.new_run(now, now) if tick is None else schedule.new_run(self._calendar.window_start(tick), tick)
         )
         self._current = _Interval(first)
+        self._done_until = now
+        note_success(context, None)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Sink]:
@@ -60,7 +64,8 @@ class Intervals(Sink):
             tasks.create_task(self._live(self._current))
             await self._current.opened
             async with in_background(self._tick(tasks)):
-                yield self
+                with self._context.metrics.sampling(self._readings):
+                    yield self
                 await self.flush(Flush(final=True))
             self._current.ending.set()
 
@@ -75,6 +80,9 @@ class Intervals(Sink):
                 await self._current.opened.result().flush(flush)
         else:
             flush.deferred = True
+
+    def _readings(self) -> Iterator[Reading]:
+        return readings(self._schedule, self._calendar, self._done_until, self._context)
 
     async def _tick(self, tasks: asyncio.TaskGroup) -> None:
         clock, schedule = self._context.clock, self._schedule
@@ -111,4 +119,6 @@ class Intervals(Sink):
                 raise
             late = f"was not delivered within its timeout of {format_duration(timeout or 0)}"
             raise FatalError(f"the interval {interval.run.id} {late}") from None
+        self._done_until = max(self._done_until, interval.run.end.nanos)
+        note_success(self._context, clock.now().nanos)
         interval.closed.set()

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from streamproc.core.run import Backfill
 from streamproc.engine.scheduling.settings import Scheduled, nanos
+from streamproc.schedule.calendar import Ticks
 from streamproc.store.schedules import Position
 
 
@@ -29,6 +30,10 @@ class Plan:
     def counts_elapsed_time(self) -> bool:
         """Whether its ticks are tied to nothing but each other."""
         return bool(self._schedule.every) and not self._schedule.align and self._schedule.catch_up == "none"
+
+    @property
+    def ticks(self) -> Ticks:
+        return self._calendar
 
     def resume(self, position: Position) -> None:
         self.position = position

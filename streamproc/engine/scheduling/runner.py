@@ -11,11 +11,13 @@ from streamproc.core.context import Context
 from streamproc.core.durations import format_duration
 from streamproc.core.errors import FatalError
 from streamproc.core.input import Input
+from streamproc.core.metrics import Reading
 from streamproc.core.run import Run
 from streamproc.core.sink import Flush, Shared, Sink
 from streamproc.core.tasks import task_group
 from streamproc.core.values import NANOS
 from streamproc.engine.scheduling.attempt import Attempt, Outlet
+from streamproc.engine.scheduling.gauges import note_success, readings
 from streamproc.engine.scheduling.plan import BackfillPlan, Plan, Window
 from streamproc.engine.scheduling.settings import Scheduled
 from streamproc.store.database import open_database
@@ -28,7 +30,9 @@ _CLOCK_SLACK = 1.0
 async def run_on_schedule(schedule: Scheduled, child: Input, context: Context, sink: Sink) -> None:
     with _state_of(schedule, context) as state:
         async with task_group() as tasks:
-            await _Runner(schedule, child, context, state, Outlet(Shared(sink), tasks)).run()
+            runner = _Runner(schedule, child, context, state, Outlet(Shared(sink), tasks))
+            with context.metrics.sampling(runner.readings):
+                await runner.run()
 
 
 @contextmanager
@@ -61,6 +65,13 @@ class _Runner:
             # Ticks missed from now on are owed, even if there never is a first run.
             state.save(self._plan.position)
             self._saved = state.position()
+        self._first_floor = self._plan.position.floor
+        if context.metrics.enabled:
+            note_success(context, state.last_success())
+
+    def readings(self) -> Iterator[Reading]:
+        done_until = max(self._first_floor, self._saved.floor if self._saved else 0)
+        return readings(self._schedule, self._plan.ticks, done_until, self._context)
 
     async def run(self) -> None:
         stop, limit = self._context.stop, 0 if self._context.backfill else self._schedule.max_runs
@@ -141,6 +152,7 @@ class _Runner:
             record = await self._attempt(run, number, moved_on)
             log = context.log.with_fields(run_id=run.id)
             if record.status == "succeeded":
+                note_success(context, record.finished)
                 log.debug(f"the run is done, with {record.messages} message(s)")
                 return run
             if record.status == "skipped":

@@ -1,0 +1,26 @@
+"""The metrics of a schedule."""
+
+from collections.abc import Iterator
+
+from streamproc.core.context import Context
+from streamproc.core.metrics import Reading
+from streamproc.core.values import NANOS
+from streamproc.engine.scheduling.settings import Scheduled, nanos
+from streamproc.schedule.calendar import Ticks
+
+MOST_BEHIND = 1000
+"""Windows are counted one by one at each scrape, so the count ends here."""
+
+
+def note_success(context: Context, instant: int | None) -> None:
+    context.metrics.series("gauge", "schedule_last_success_timestamp_seconds").record((instant or 0) / NANOS)
+
+
+def readings(schedule: Scheduled, ticks: Ticks, done_until: int, context: Context) -> Iterator[Reading]:
+    now = context.clock.now().nanos
+    if (upcoming := ticks.after(now)) is not None:
+        yield Reading("schedule_next_tick_timestamp_seconds", upcoming / NANOS)
+    behind, tick, due_until = 0, ticks.after(done_until), now - nanos(schedule.delay)
+    while tick is not None and tick <= due_until and behind < MOST_BEHIND:
+        behind, tick = behind + 1, ticks.after(tick)
+    yield Reading("schedule_windows_behind", behind)
