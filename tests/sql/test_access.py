@@ -46,11 +46,14 @@ def test_sqlite_pragmas():
     ]
 
 
-@pytest.mark.parametrize(("dsn", "cause"), [("no/folder.db", "unable to open"), ("notes.txt", "not a database")])
+@pytest.mark.parametrize(
+    ("dsn", "cause"),
+    [("no/folder.db", "unable to open"), ("notes.txt", "not a database"), ("a.db?mode=x", "no such access mode")],
+)
 def test_unusable_sqlite_file(dsn, cause):
     Path("notes.txt").write_text("words " * 100)
     error = run(reading("sqlite", dsn), fails=True).error
-    assert dsn in error and cause in error
+    assert dsn.partition("?")[0] in error and cause in error
 
 
 def test_postgres_dsn_forms_and_session_settings(postgres):

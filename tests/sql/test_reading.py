@@ -146,3 +146,17 @@ async def test_locked_sqlite_database_is_waited_for(sqlite):
 
     await asyncio.gather(running.finish(), unlock())
     assert running.values == [{"n": 1}]
+
+
+def test_scheduled_run_that_loses_its_connection_is_summarized_once(postgres):
+    postgres.sql("CREATE SEQUENCE attempts")
+    hang_up = (
+        "CASE WHEN n = 9000 THEN CASE nextval('attempts') WHEN 1 THEN pg_terminate_backend(pg_backend_pid()) END END"
+    )
+    fields = on(postgres, query=f"SELECT n, {hang_up} FROM generate_series(1, 10000) n")
+    result = run(f"""
+        input: {{scheduled: {{every: 1m, max_runs: 1, input: {{sql_raw: {fields}}}}}}}
+        pipeline: {{processors: [{{summarize: {{aggregates: {{rows: count()}}}}}}]}}
+    """)
+    assert result.values == [{"rows": 10_000}]
+    assert "lost PostgreSQL" in result.log

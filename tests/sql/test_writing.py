@@ -112,3 +112,11 @@ def test_old_spelling(db):
     processors = json.dumps([{"sql": access | {"query": "SELECT 0"}}, {"sql": double}])
     run(numbers(2) + f"pipeline: {{processors: {processors}}}\noutput: {{sql: {json.dumps(insert)}}}")
     assert written(db) == [2, 4]
+
+
+def test_scheduled_output_binds_its_window(sqlite):
+    sqlite.sql("CREATE TABLE t (n text)")
+    fields = on(sqlite, table="t", columns=["n"], args_mapping="[@schedule_window_start]")
+    source = "input: {numbers: {count: 2, chunk_size: 1, interval: 40s}}\n"
+    run(source + f"output: {{scheduled: {{every: 1m, align: true, output: {{sql_insert: {fields}}}}}}}")
+    assert written(sqlite) == ["2027-01-04T09:00:00Z", "2027-01-04T09:01:00Z"]

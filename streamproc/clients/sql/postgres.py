@@ -27,7 +27,7 @@ from streamproc.clients.sql.connection import (
 )
 from streamproc.clients.sql.dsn import PostgresDsn
 from streamproc.core import json
-from streamproc.plugin import FatalError, Timestamp
+from streamproc.plugin import FatalError, Timestamp, Undeliverable
 
 _TYPES = psycopg.postgres.types
 _DEFAULTS = {"connect_timeout": "10", "keepalives_idle": "30", "fallback_application_name": "streamproc"}
@@ -45,7 +45,7 @@ _HOPELESS = re.compile(
 
 class _Bytea(Loader):
     def load(self, data: Buffer) -> str:
-        return json.to_text(pq.Escaping().unescape_bytea(data))
+        return json.to_text(pq.Escaping().unescape_bytea(bytes(data)))
 
 
 class _Instant(Loader):
@@ -67,8 +67,9 @@ def _adapters() -> AdaptersMap:
     # The loader of oid 0 gives text, for every type that has none of its own.
     for oid in (0, *(_TYPES[name].oid for name in ("bool", "int2", "int4", "int8", "float4", "float8"))):
         adapters.register_loader(oid, cast("type[Loader]", psycopg.adapters.get_loader(oid, pq.Format.TEXT)))
-    for name, loader in {"bytea": _Bytea, "date": _Instant, "timestamp": _Instant, "timestamptz": _Instant}.items():
-        adapters.register_loader(name, loader)
+    adapters.register_loader("bytea", _Bytea)
+    for name in ("date", "timestamp", "timestamptz"):
+        adapters.register_loader(name, _Instant)
     return adapters
 
 
@@ -132,7 +133,7 @@ class Postgres(Connection):
         self.script("BEGIN")
         try:
             yield
-        except Refused:
+        except Undeliverable:
             self._roll_back()
             raise
         self.script("COMMIT")

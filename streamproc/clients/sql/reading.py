@@ -7,6 +7,7 @@ from typing import ClassVar
 from streamproc.clients.sql.connection import Refused, Row, Statement, Unavailable
 from streamproc.clients.sql.database import Database
 from streamproc.clients.sql.statements import Statements
+from streamproc.core.errors import describe
 from streamproc.plugin import Chunk, Chunks, Context, FatalError, ReplayingInput
 
 
@@ -39,7 +40,13 @@ class SqlInput(Statements, ReplayingInput):
 
 async def _first_rows(database: Database, statement: Statement, context: Context) -> list[Row]:
     async def attempt() -> list[Row]:
-        await database.start(statement)
-        return await database.fetch()
+        try:
+            await database.start(statement)
+            return await database.fetch()
+        except (Unavailable, FatalError):
+            raise
+        except Exception as error:
+            # `connect` would take it for an outage, and run the query again for ever.
+            raise Refused(describe(error)) from None
 
     return await context.connect("the database", attempt)

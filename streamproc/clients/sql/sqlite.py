@@ -24,12 +24,17 @@ _NATIVE = {int, float, bool, bytes, type(None)}
 class Sqlite(Connection):
     def __init__(self, dsn: SqliteDsn) -> None:
         self._dsn = dsn
-        with self._explained():
+        try:
             self._db = sqlite3.connect(dsn.uri, _LOCK_WAIT, isolation_level=None, uri=True)
+        except (sqlite3.Error, ValueError) as error:
+            raise FatalError(f"cannot use {dsn}: {error}; check dsn") from None
         self._db.text_factory = partial(str, encoding="utf-8", errors="surrogateescape")
         try:
             for pragma in dsn.pragmas:
                 self.script(f"PRAGMA {pragma}")
+        except Refused as error:
+            self.close()
+            raise FatalError(f"a _pragma failed: {error}; check dsn") from None
         except Exception:
             self.close()
             raise
@@ -73,14 +78,14 @@ class Sqlite(Connection):
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OverflowError, UnicodeError) as error:
+        except (sqlite3.Error, OverflowError, ValueError) as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if code in _HOPELESS:
                 raise FatalError(f"cannot use {self._dsn}: {error}; check dsn") from None
-            if code in _PASSING:
-                raise Unavailable(f"{self._dsn}: {error}") from None
             # A script that began a transaction of its own must not leave it open.
             self._db.rollback()
+            if code in _PASSING:
+                raise Unavailable(f"{self._dsn}: {error}") from None
             raise Refused(str(error)) from None
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from streamproc.clients.sql.connection import Connection, Refused, Row, Statement
 from streamproc.clients.sql.database import Database
 from streamproc.clients.sql.statements import MakeStatement, Statements
-from streamproc.plugin import Chunk, Context, Failures
+from streamproc.plugin import Chunk, Context, Failures, Undeliverable
 
 
 class Work:
@@ -44,7 +44,7 @@ class Work:
                     self.rows[group[0]] = connection.query(self._statements[group[0]])
                 else:
                     self._settings.execute(connection, [self._statements[position] for position in group])
-            except Refused as error:
+            except Undeliverable as error:
                 if half := len(group) // 2:
                     # Halving finds the bad rows, and keeps the others in order and mostly together.
                     self._groups.extendleft([group[half:], group[:half]])
