@@ -156,7 +156,14 @@ def test_scheduled_run_that_loses_its_connection_is_summarized_once(postgres):
     fields = on(postgres, query=f"SELECT n, {hang_up} FROM generate_series(1, 10000) n")
     result = run(f"""
         input: {{scheduled: {{every: 1m, max_runs: 1, input: {{sql_raw: {fields}}}}}}}
-        pipeline: {{processors: [{{summarize: {{aggregates: {{rows: count()}}}}}}]}}
+        pipeline: {{processors: [{{summarize: {{aggregate: {{rows: count()}}}}}}]}}
     """)
     assert result.values == [{"rows": 10_000}]
     assert "lost PostgreSQL" in result.log
+
+
+def test_binary_column_keeps_its_bytes(db):
+    query = r"SELECT '\x00ff'::bytea AS b" if db.driver == "postgres" else "SELECT x'00ff' AS b"
+    encode = """[{mapping: 'this.b.encode("base64")'}]"""
+    result = run(f"input: {{sql_raw: {on(db, query=query)}, processors: {encode}}}")
+    assert result.payloads == [b"AP8="]
