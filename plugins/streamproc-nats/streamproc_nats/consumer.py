@@ -70,6 +70,8 @@ class Consumer(Reader):
     async def leave(self) -> None:
         if self._durable:
             await self._subscription.drain()
+            # This makes the server drop our open request for messages, on which it would waste one of them.
+            await self.connection.client.jsm().consumer_info(self._info.stream_name, self._info.name)
             # Handed back, they go to the next reader at once instead of after ack_wait.
             for _, unread in sorted(self._waiting.items()):
                 self.answers.put_nowait(Answer(unread.reply, nak(0)))

@@ -1,0 +1,282 @@
+import asyncio
+import base64
+import binascii
+import hashlib
+import json
+from pathlib import Path
+
+import nats
+import nkeys
+import pytest
+from nats.js.api import ConsumerConfig
+
+from streamproc import loads
+from streamproc.testing import check_input, check_output
+from tests.plugins.brokers import NatsServer, connected, first, numbers
+from tests.support.http import Certificates, until
+from tests.support.running import Run, problems, streamproc, write_config
+
+
+@pytest.fixture
+def server():
+    with NatsServer() as server:
+        yield server
+
+
+async def ignore(error):
+    pass
+
+
+@pytest.fixture
+async def client(server):
+    """It has made the stream ORDERS, and comes back after a restart."""
+    client = await nats.connect(server.url, reconnect_time_wait=0.02, max_reconnect_attempts=-1, error_cb=ignore)
+    await client.jsm().add_stream(name="ORDERS", subjects=["orders.>"])
+    yield client
+    await client.close()
+
+
+async def store(client, payloads, subject="orders.new"):
+    for payload in payloads:
+        await client.jetstream().publish(subject, payload if isinstance(payload, bytes) else b"%d" % payload)
+
+
+async def stored(client):
+    count = (await client.jsm().stream_info("ORDERS")).state.messages
+    return [(await client.jsm().get_msg("ORDERS", number + 1)).data for number in range(count)]
+
+
+def jetstream(server, fields="durable: d", subject="orders.>"):
+    return f"{{nats_jetstream: {{urls: ['{server.url}'], subject: '{subject}', {fields}}}}}"
+
+
+def core(server, fields="", subject="orders.new"):
+    return f"{{nats: {{urls: ['{server.url}'], subject: '{subject}', {fields}}}}}"
+
+
+async def test_core_input_passes_the_kit(server, client):
+    await check_input(loads(f"input: {core(server)}"), send=lambda payloads: publish(client, payloads))
+
+
+async def publish(client, payloads, subject="orders.new"):
+    for payload in payloads:
+        await client.publish(subject, payload)
+
+
+async def test_core_input_answers_a_request_only_after_delivery(server, client):
+    def ask(payloads):
+        return asyncio.gather(*(client.request("rpc", payload, timeout=10) for payload in payloads))
+
+    await check_input(loads(f"input: {core(server, subject='rpc')}"), send=ask, acknowledges="sender")
+
+
+@pytest.mark.parametrize("fields", ["durable: d", "queue: q", "durable: pulled, stream: ORDERS, bind: true"])
+async def test_jetstream_input_passes_the_kit(server, client, fields):
+    await client.jsm().add_consumer("ORDERS", ConsumerConfig(durable_name="pulled"))
+    config = loads(f"input: {jetstream(server, fields)}")
+    await check_input(config, send=lambda payloads: store(client, payloads), acknowledges="source")
+
+
+@pytest.mark.parametrize("output", [core, jetstream])
+async def test_output_passes_the_kit_with_a_restart(server, client, output):
+    async def received():
+        await asyncio.sleep(0.05)
+        return await stored(client)
+
+    await check_output(loads(f"output: {output(server, '', 'orders.new')}"), received=received, outage=server.down)
+
+
+async def test_headers_and_metadata_make_the_round_trip(server, client):
+    fields = "headers: {Kind: 'n${! this }'}, metadata: {include_prefixes: [x]}"
+    await Run.of(f"""
+        input: {numbers(3)}
+        pipeline: {{processors: [mutation: "meta x_size = 5\\nmeta other = 1"]}}
+        output: {jetstream(server, fields, "orders.${! this }")}
+    """).finish()
+    meta = dict((await Run.of(f"input: {first(3, jetstream(server, ''))}").finish()).messages[1].meta)
+    assert len(meta.pop("nats_timestamp_unix_nano")) == 19
+    assert meta == {
+        "nats_subject": "orders.2",
+        "nats_sequence_stream": "2",
+        "nats_sequence_consumer": "2",
+        "nats_num_delivered": "1",
+        "nats_num_pending": "1",
+        "nats_domain": "",
+        "Kind": "n2",
+        "x_size": "5",
+    }
+    assert await client.jsm().consumers_info("ORDERS") == []
+
+
+async def test_sync_response_is_the_reply(server, client):
+    config = f"""
+        input: {core(server, subject="rpc.*")}
+        output: {{sync_response: {{}}, processors: [mapping: 'root = content().uppercase() + " " + @nats_subject']}}
+    """
+    async with connected(config):
+        reply = await client.request("rpc.shout", b"hello", timeout=10, headers={"Id": "7"})
+    assert (reply.data, reply.headers["Id"]) == (b"HELLO rpc.shout", "7")
+
+
+async def test_failed_request_gets_a_nak_with_its_delay(server, client):
+    fields = "auto_replay_nacks: false, nak_delay: 2s"
+    async with connected(f"input: {core(server, fields, 'rpc')}\noutput: {{reject: no}}") as run:
+        assert (await client.request("rpc", b"1", timeout=10)).data == b'-NAK {"delay": 2000000000}'
+    assert "1 discarded" in run.log
+
+
+async def test_what_overflows_the_prefetch_is_counted(server, client):
+    async with connected(f"input: {core(server, 'prefetch_count: 3')}\noutput: {{collect: {{delay: 100ms}}}}") as run:
+        await publish(client, [b"1"] * 10)
+        await until(lambda: len(run.payloads) == 3)
+    assert "dropped 7 message(s)" in run.log
+
+
+async def test_core_input_subscribes_again_after_a_restart(server, client):
+    async with connected(f"input: {core(server, 'queue: q')}") as run:
+        server.restart()
+        await until(lambda: "lost the connection" in run.log and run.pipeline.context.activity.is_waiting)
+        await publish(client, [b"after"])
+        await until(lambda: run.payloads == [b"after"])
+    assert run.messages[0].meta == {"nats_subject": "orders.new", "nats_reply_subject": ""}
+
+
+@pytest.mark.parametrize("fields", ["durable: d, ack_wait: 500ms", "deliver: new"])
+async def test_nothing_is_lost_when_the_server_is_killed_in_mid_flow(server, client, fields):
+    async with connected(f"input: {jetstream(server, fields)}") as run:
+        writing = Run.of(f"input: {numbers(300, '1ms')}\noutput: {jetstream(server, '', 'orders.new')}").finish()
+        writing = asyncio.create_task(writing)
+        await until(lambda: len(run.values) > 50)
+        server.process.kill()
+        server.restart()
+        assert "cannot write" in (await writing).log
+        await until(lambda: set(run.values) == set(range(1, 301)))
+    # A killed server may forget acknowledgements, but an ephemeral consumer resumes from what this process knows.
+    assert "durable" in fields or run.values.count(1) == 1
+
+
+async def test_rejected_message_comes_again_from_the_server(server, client):
+    await store(client, [1])
+    output = "{collect: {reject_if: '@nats_num_delivered.number() < 3'}}"
+    async with connected(f"input: {jetstream(server)}\noutput: {output}") as run:
+        await until(lambda: run.messages)
+    assert run.messages[0].meta["nats_num_delivered"] == "3"
+
+
+async def test_batch_larger_than_max_ack_pending_does_not_deadlock(server, client):
+    await store(client, range(12))
+    output = "{broker: {outputs: [collect: {}], batching: {count: 100}}}"
+    async with connected(f"input: {jetstream(server, 'durable: d, max_ack_pending: 4')}\noutput: {output}") as run:
+        await until(lambda: len(run.values) == 12, timeout=10)
+    assert run.batches == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 11]]
+
+
+@pytest.mark.parametrize(("deliver", "expected"), [("last", [4]), ("last_per_subject", [2, 4])])
+async def test_deliver(server, client, deliver, expected):
+    await store(client, [1, 2], "orders.a")
+    await store(client, [3, 4], "orders.b")
+    run = await Run.of(f"input: {first(len(expected), jetstream(server, f'deliver: {deliver}'))}").finish()
+    assert run.values == expected
+
+
+async def test_command_takes_five_and_the_next_run_takes_the_rest(server, client):
+    await store(client, range(10))
+    config = write_config(f"input: {first(5, jetstream(server))}")
+    assert [streamproc("-c", config).stdout.split() for _ in range(2)] == [list("01234"), list("56789")]
+
+
+async def test_missing_stream_is_waited_for(server):
+    assert 'no stream holds the subject \\"orders.>' in (await Run.of(f"input: {jetstream(server)}").finish(0.3)).log
+
+
+async def test_consumer_for_another_subject_is_refused(server, client):
+    await client.jsm().add_consumer("ORDERS", ConsumerConfig(durable_name="d", filter_subject="orders.old"))
+    assert 'reads "orders.old"' in (await Run.of(f"input: {jetstream(server)}").finish(fails=True)).error
+
+
+async def test_messages_that_can_never_be_published_go_to_the_fallback():
+    user = "{user: u, password: p, permissions: {publish: {deny: [secret]}}}"
+    with NatsServer(f"max_payload: 100\nauthorization {{users: [{user}]}}") as server:
+        server.url = server.url.replace("//", "//u:p@")
+        subjects = ["fine", "a b", "a\r\nPUB x 0", "", "secret", "x" * 90, "good"]
+        Path("subjects").write_text("\n".join(json.dumps([subject]) for subject in subjects))
+        run = await Run.of(f"""
+            input: {{file: {{paths: [subjects]}}}}
+            output: {{fallback: [{core(server, "headers: {A: b}", "${! this.0 }")}, collect: {{}}]}}
+        """).finish()
+    assert [value[0] for value in run.values] == subjects[1:-1]
+
+
+@pytest.mark.parametrize(
+    ("password", "said"), [("wrong-word", "refused the credentials"), ("right-word", "does not allow this user")]
+)
+async def test_refusal_ends_the_run_without_printing_the_password(password, said):
+    user = "{user: u, password: right-word, permissions: {subscribe: {deny: ['orders.>']}}}"
+    with NatsServer(f"authorization {{users: [{user}]}}") as server:
+        server.url = server.url.replace("//", f"//u:{password}@")
+        run = await Run.of(f"input: {core(server)}").finish(fails=True)
+    assert said in run.error
+    assert password not in run.error + run.log
+
+
+async def test_tls_with_a_client_certificate():
+    Certificates()
+    with NatsServer("tls {cert_file: server.pem, key_file: server.pem, ca_file: ca.pem, verify: true}") as server:
+        tls = (
+            "tls: {enabled: true, root_cas_file: ca.pem, client_certs: [{cert_file: client.pem, key_file: client.pem}]}"
+        )
+        assert "1 written" in (await Run.of(f"input: {numbers(1)}\noutput: {core(server, tls)}").finish()).log
+        untrusted = await Run.of(f"input: {core(server, 'tls: {enabled: true}')}").finish(fails=True)
+    assert "certificate verify failed" in untrusted.error
+
+
+def key_pair(role):
+    prefix = getattr(nkeys, f"PREFIX_BYTE_{role}")
+    raw = bytes([nkeys.PREFIX_BYTE_SEED | prefix >> 5, (prefix & 31) << 3]) + hashlib.sha256(role.encode()).digest()
+    return nkeys.from_seed(base64.b32encode(raw + binascii.crc_hqx(raw, 0).to_bytes(2, "little")).rstrip(b"="))
+
+
+def jwt(issuer, subject, **claims):
+    def encoded(data):
+        return base64.urlsafe_b64encode(data).rstrip(b"=")
+
+    body = {"iss": issuer.public_key.decode(), "sub": subject.public_key.decode(), "nats": {"version": 2, **claims}}
+    signed = encoded(b'{"typ":"JWT","alg":"ed25519-nkey"}') + b"." + encoded(json.dumps(body).encode())
+    return (signed + b"." + encoded(issuer.sign(signed))).decode()
+
+
+@pytest.mark.parametrize("way", ["nkey_file", "user_credentials_file", "user_jwt"])
+async def test_auth(way):
+    operator, account, user = map(key_pair, ["OPERATOR", "ACCOUNT", "USER"])
+    unlimited = {"subs": -1, "data": -1, "payload": -1}
+    token, seed = jwt(account, user, type="user", **unlimited), user.seed.decode()
+    Path("key").write_bytes(f"\ufeff{token if way != 'nkey_file' else ''}\r\n\r\n{seed}\r\n".encode())
+    Path("operator.jwt").write_text(jwt(operator, operator, type="operator"))
+    accounts = (
+        f"{account.public_key.decode()}: {jwt(operator, account, type='account', limits={'conn': -1, **unlimited})}"
+    )
+    settings = f"jetstream: off\noperator: operator.jwt\nresolver: MEMORY\nresolver_preload {{{accounts}}}"
+    if way == "nkey_file":
+        settings = f"authorization {{users: [{{nkey: {user.public_key.decode()}}}]}}"
+    auth = f"auth: {{user_jwt: {token}, user_nkey_seed: {seed}}}" if way == "user_jwt" else f"auth: {{{way}: key}}"
+    with NatsServer(settings) as server:
+        assert "1 written" in (await Run.of(f"input: {numbers(1)}\noutput: {core(server, auth)}").finish()).log
+        assert "refused the credentials" in (await Run.of(f"input: {core(server)}").finish(fails=True)).error
+
+
+@pytest.mark.parametrize(
+    ("config", "said"),
+    [
+        ("input: {nats: {urls: ['http://a'], subject: a}}", "not the URL of a NATS server"),
+        ("input: {nats: {urls: ['a:port'], subject: a}}", "not the URL of a NATS server"),
+        ("input: {nats: {urls: [a], subject: a.>.b}}", "> for all the last words"),
+        ("input: {nats: {urls: [a], subject: a, extract_tracing_map: root = @}}", "streamproc does not yet"),
+        ("input: {nats: {urls: [a], subject: a, auth: {user_jwt: a}}}", "go together"),
+        ("input: {nats_jetstream: {urls: [a]}}", "needs a subject or a stream"),
+        ("input: {nats_jetstream: {urls: [a], subject: a, durable: a.b}}", "cannot hold '.'"),
+        ("output: {nats: {urls: [a], subject: a b}}", "not a NATS subject"),
+        ("output: {nats_jetstream: {urls: [a], subject: a, headers: {a b: c}}}", "name of a header"),
+    ],
+)
+def test_mistakes_are_found_without_a_server(config, said):
+    assert said in problems(config)
