@@ -91,7 +91,7 @@ class Unarchive(CsvFormat, Processor, name="unarchive"):
     def problems(self) -> Iterable[Problem]:
         yield from super().problems()
         plain = CsvFormat()
-        for name in (field.name for field in fields(plain)):  # type: ignore[arg-type]
+        for name in (field.name for field in fields(plain)):
             if getattr(self, name) != getattr(plain, name) and self.format.name not in _USED_BY.get(name, ("csv",)):
                 yield Problem(f"{name} does not apply to the format {self.format.name}", name, "remove it")
         if self.max_size != LARGEST_EXPANSION and self.format.name != "zip":
@@ -142,11 +142,11 @@ class _Unpacker:
             case "zip":
                 archive = Zip(message.data)
                 self._bytes.spend(archive.size)
-                yield (message.with_data(data).with_meta(archive_filename=name) for name, data in archive.entries())
+                yield (_named(message.with_data(data), "archive_filename", name) for name, data in archive.entries())
             case "tar":
                 async for chunk in Tar(max_buffer_size=sys.maxsize).scan(_stream_of(message), self._context):
                     yield (
-                        message.with_data(entry.data).with_meta(archive_filename=entry.meta["tar_name"])
+                        _named(message.with_data(entry.data), "archive_filename", entry.meta["tar_name"])
                         for entry in chunk.messages
                     )
             case "csv":
@@ -160,7 +160,7 @@ class _Unpacker:
                 yield (_holding(message, item) for item in await self._document(message, list, "an array"))
             case "json_map":
                 members = await self._document(message, dict, "an object")
-                yield (_holding(message, item).with_meta(archive_key=key) for key, item in members.items())
+                yield (_named(_holding(message, item), "archive_key", key) for key, item in members.items())
             case _:
                 from streamproc.bloblang.stdlib.xml_text import parse_xml
 
@@ -186,6 +186,14 @@ def _is_json(message: Message) -> bool:
 def _holding(message: Message, value: Value) -> Message:
     """As in Bento, a string keeps its quotes, and so stays JSON."""
     return message.with_data(json.encode(value)) if isinstance(value, str | bytes) else message.with_value(value)
+
+
+def _named(message: Message, key: str, name: str) -> Message:
+    """As in Bento, an empty name removes the key."""
+    meta = {**message.meta, key: name}
+    if not name:
+        del meta[key]
+    return message.with_only_meta(meta)
 
 
 def _stream_of(message: Message) -> ByteStream:

@@ -85,7 +85,7 @@ CASES = [
         for kind in ("tar", "zip")
     ),
     *(
-        (["a", "b"], f"{{archive: {{format: {kind}}}}}, {{unarchive: {{format: {kind}}}}}", [["a@", "b@"]])
+        (["a", "b"], f"{{archive: {{format: {kind}}}}}, {{unarchive: {{format: {kind}}}}}", [["a", "b"]])
         for kind in ("tar", "zip")
     ),
     *((["junk"], f"{{unarchive: {{format: {kind}}}}}", [["junk!"]]) for kind in ("tar", "zip", "binary")),
