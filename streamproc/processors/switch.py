@@ -121,5 +121,5 @@ def _verdict(result: Message | None) -> Verdict:
     try:
         value = DELETED if result is None else result.value
     except NotJSON:
-        return MappingError("expected the check to give a bool, got text")
+        return MappingError("expected the check to give a bool, found text")
     return value if type(value) is bool else mismatch(value, "the check to give a bool")

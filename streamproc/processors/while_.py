@@ -1,4 +1,4 @@
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from streamproc.core.detour import Detour
@@ -10,7 +10,6 @@ from streamproc.plugin import (
     Mapping,
     MappingError,
     NestingProcessor,
-    Problem,
     Processor,
     Step,
     open_chain,
@@ -37,11 +36,6 @@ class While(NestingProcessor, name="while"):
 
     processors: list[Processor]
     """What one loop does."""
-
-    def problems(self) -> Iterable[Problem]:
-        yield from super().problems()
-        if not self.check.source.strip():
-            yield Problem("while needs a check", "check", "with max_loops, check: true gives a fixed number of loops")
 
     @asynccontextmanager
     async def open(self, context: Context) -> AsyncIterator[Step]:

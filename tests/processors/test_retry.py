@@ -1,0 +1,42 @@
+import pytest
+
+from tests.support.flows import FAIL_ON_2, SIZE, as_in_bento
+from tests.support.running import problems, run
+
+QUICKLY = "backoff: {initial_interval: 1ms}"
+COUNTS = "{mapping: 'root = [this, @retry_count]'}"
+
+
+def test_every_attempt_starts_from_the_original():
+    flaky = """{mapping: root = this + 10}, {mapping: 'root = if counter() % 3 != 0 { throw("no") }'}"""
+    assert as_in_bento(f"[{{retry: {{{QUICKLY}, processors: [{flaky}]}}}}, {COUNTS}]") == ["[11,2] [12,2] [13,2]"]
+
+
+def test_last_result_goes_on_flagged():
+    retry = f"{{retry: {{{QUICKLY}, max_retries: 3, processors: [{FAIL_ON_2}, {{mapping: root = this + 10}}]}}}}"
+    assert as_in_bento(f"[{retry}, {COUNTS}]") == ["[11,0] [12,3]! [13,0]"]
+
+
+def test_earlier_flag_is_cleared():
+    assert as_in_bento(f"[{FAIL_ON_2}, {{retry: {{processors: [{SIZE}]}}}}]") == ["[1,1] [2,1] [3,1]"]
+
+
+@pytest.mark.parametrize(("parallel", "seconds"), [(False, 9), (True, 4.5)])
+def test_pauses_grow_until_the_time_is_up(parallel, seconds):
+    result = run(f"""
+        input: {{numbers: {{count: 2, batch_size: 2}}}}
+        pipeline:
+          processors:
+            - retry:
+                parallel: {parallel}
+                backoff: {{initial_interval: 1s, max_interval: 2s, max_elapsed_time: 6s}}
+                processors: [{{mapping: root = throw("no")}}]
+    """)
+    assert (result.batches, result.seconds) == ([[1, 2]], seconds)
+    assert [dict(each.meta) for each in result.messages] == [{"retry_count": 4, "backoff_duration": 4_500_000_000}] * 2
+
+
+@pytest.mark.parametrize("processor", ["try: []", "catch: []", "retry: {processors: []}"])
+def test_reject_strategy_is_off(processor):
+    text = f"{{error_handling: {{strategy: reject}}, pipeline: {{processors: [{{{processor}}}]}}}}"
+    assert "the strategy is off" in problems(text)
