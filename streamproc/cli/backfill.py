@@ -12,6 +12,7 @@ from streamproc.core.input import Input
 from streamproc.core.run import Backfill, Run
 from streamproc.engine.pipeline import Pipeline
 from streamproc.engine.scheduling.settings import nanos
+from streamproc.inputs.resource import ResourceInput
 from streamproc.inputs.scheduled import ScheduledInput
 from streamproc.schedule import Time
 
@@ -26,7 +27,7 @@ def command(options: Options, since: Time, until: Time) -> None:
     If interrupted, the same command goes on where it stopped. The live schedule's position is left alone.
     """
     pipeline = Pipeline(options.load(), data_dir=options.data_dir)
-    schedules = list(_scheduled_in(pipeline.config.input))
+    schedules = list(_scheduled_in(pipeline.config.input, pipeline.config.input_resources))
     start, end = since.in_zone(schedules[0].zone), until.in_zone(schedules[0].zone)
     if start >= end:
         raise click.UsageError("--from must be earlier than --to")
@@ -55,11 +56,13 @@ def _show(run: Run | None) -> str | None:
     return f"{run.start} to {run.end}" if run else None
 
 
-def _scheduled_in(input: Input | None) -> Iterator[ScheduledInput]:
+def _scheduled_in(input: Input | None, resources: list[Input]) -> Iterator[ScheduledInput]:
     if isinstance(input, ScheduledInput):
         yield input
+    elif isinstance(input, ResourceInput):
+        yield from _scheduled_in(next(each for each in resources if each.label == input.resource), resources)
     elif children := getattr(input, "inputs", None) or ([input.input] if input and hasattr(input, "input") else []):
         for child in children:
-            yield from _scheduled_in(child)
+            yield from _scheduled_in(child, resources)
     else:
         raise FatalError(f"backfill needs scheduled inputs, and {input.name if input else 'stdin'} is not inside one")

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
+from streamproc.cli.paths import config_files
 from streamproc.config.loader import Loader
 from streamproc.config.model import Config
 from streamproc.core.context import DEFAULT_DATA_DIR
@@ -25,6 +26,7 @@ class Options:
     plugins: list[Path] = field(default_factory=list)
     env_files: list[Path] = field(default_factory=list)
     overrides: list[str] = field(default_factory=list)
+    resources: list[str] = field(default_factory=list)
     log_level: str | None = None
     data_dir: Path = field(default_factory=lambda: Path(os.environ.get("STREAMPROC_DATA_DIR") or DEFAULT_DATA_DIR))
 
@@ -33,7 +35,9 @@ class Options:
         for path in self.env_files:
             _load_env_file(path)
         level = [f"logger.level={self.log_level}"] if self.log_level else []
-        return Loader(Registry(self.plugins), overrides=self.overrides + level)
+        return Loader(
+            Registry(self.plugins), overrides=self.overrides + level, resource_files=config_files(self.resources)
+        )
 
     def load(self) -> Config:
         """The config, after printing its diagnostics. If it is invalid, the command ends with status 1."""
@@ -99,6 +103,10 @@ def config_options(command: Callable[..., Any]) -> Callable[..., Any]:
         (
             ("-s", "--set", "overrides"),
             {"metavar": "PATH=VALUE", "multiple": True, "help": "Override a field."},
+        ),
+        (
+            ("-r", "--resources"),
+            {"metavar": "PATH", "multiple": True, "help": "Add the resources in a file, folder or quoted glob."},
         ),
         (("-c", "--config"), {"type": path, "help": "The config file."}),
     ]:

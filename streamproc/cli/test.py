@@ -43,7 +43,7 @@ def command(options: Options, paths: tuple[str, ...], level: Any) -> None:
     counts: Counter[str] = Counter()
     for file in with_companions(files):
         report = Report()
-        for test in read_tests(file, options.loader.registry, report):
+        for test in read_tests(file, options.loader, report):
             failures = asyncio.run(run_test(test, log))
             counts["failed" if failures else "passed"] += 1
             verdict = click.style("FAIL", fg="red") if failures else click.style("ok  ", fg="green")

@@ -19,7 +19,10 @@ def command(options: Options, paths: tuple[str, ...], form: str) -> None:
     files = config_files([*paths, *([str(options.config)] if options.config else [])])
     if not files:
         raise click.UsageError("name a file, folder or glob to check")
-    diagnostics = [found for file in files for found in check_file(file, options.loader)]
+    # A resource file is checked with each config, whose own resources it may name, and its problems are shown once.
+    shared = {file.resolve() for file in options.loader.resource_files}
+    configs = [file for file in files if file.resolve() not in shared] or files
+    diagnostics = list({str(found): found for file in configs for found in check_file(file, options.loader)}.values())
     errors = sum(diagnostic.severity == "error" for diagnostic in diagnostics)
     if form == "json":
         click.echo(json.dumps([diagnostic.as_json() for diagnostic in diagnostics], indent=2))

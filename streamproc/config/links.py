@@ -1,9 +1,16 @@
 """Labels, and the fields that refer to them."""
 
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 from streamproc.config.diagnostics import Report, Span
 from streamproc.core.errors import did_you_mean
+
+MAX_CHAIN = 32
+"""How many resources may lead one to the next."""
+
+_Part: TypeAlias = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -12,15 +19,17 @@ class Mention:
     label: str
     path: str
     span: Span
+    file: str = ""
+    """The resource file in which it stands; empty for the config itself."""
 
     @property
-    def owner(self) -> str:
-        """The path of the resource, or other top-level part, in which it stands."""
-        return ".".join(self.path.split(".")[:3])
+    def owner(self) -> _Part:
+        """The resource, or other top-level part, in which it stands."""
+        return self.file, ".".join(self.path.split(".")[:3])
 
     @property
     def is_resource(self) -> bool:
-        return self.path == self.owner and self.path.startswith(f"root.{self.kind}_resources.")
+        return self.path == self.owner[1] and self.path.startswith(f"root.{self.kind}_resources.")
 
 
 @dataclass
@@ -28,17 +37,23 @@ class Links:
     components: list[Mention] = field(default_factory=list)
     references: list[Mention] = field(default_factory=list)
 
+    def include(self, other: "Links", file: str) -> None:
+        self.components += [replace(mention, file=file) for mention in other.components]
+        self.references += [replace(mention, file=file) for mention in other.references]
+
     def check(self, report: Report) -> None:
-        resources = {(each.kind, each.label): each for each in self.components if each.is_resource}
         self._check_labels(report)
+        resources = {(each.kind, each.label): each for each in self.components if each.is_resource}
+        leads: dict[_Part, list[tuple[Mention, _Part]]] = defaultdict(list)
         for reference in self.references:
-            kind = reference.kind
-            if (kind, reference.label) not in resources:
-                hint = did_you_mean(reference.label, [label for its_kind, label in resources if its_kind == kind])
-                message = f'no {kind} resource has the label "{reference.label}"'
-                report.error(reference.span, message, hint or f"add it to {kind}_resources")
-            elif reference.owner in self._reached_from(resources[kind, reference.label], resources):
-                report.error(reference.span, f'the {kind} resource "{reference.label}" leads back to itself')
+            if target := resources.get((reference.kind, reference.label)):
+                leads[reference.owner].append((reference, target.owner))
+            else:
+                message = f'no {reference.kind} resource has the label "{reference.label}"'
+                report.error(reference.span, message, self._way_out(reference))
+        chains = _Chains(leads, report)
+        for resource in resources.values():
+            chains.length_from(resource.owner, [])
 
     def _check_labels(self, report: Report) -> None:
         first: dict[str, Mention] = {}
@@ -47,16 +62,36 @@ class Links:
                 if component.is_resource:
                     report.error(component.span, "a resource needs a label", "add label: NAME beside it")
             elif (earlier := first.setdefault(component.label, component)) is not component:
-                hint = f"it is also the label of {earlier.path}"
+                elsewhere = f" in {earlier.span.source.name}" if earlier.file != component.file else ""
+                hint = f"it is also the label of {earlier.path}{elsewhere}"
                 report.error(component.span, f'the label "{component.label}" is used twice', hint)
 
-    def _reached_from(self, start: Mention, resources: dict[tuple[str, str], Mention]) -> set[str]:
-        reached, pending = {start.path}, [start.path]
-        while pending:
-            owner = pending.pop()
-            for reference in self.references:
-                target = resources.get((reference.kind, reference.label)) if reference.owner == owner else None
-                if target and target.path not in reached:
-                    reached.add(target.path)
-                    pending.append(target.path)
-        return reached
+    def _way_out(self, reference: Mention) -> str:
+        kind = reference.kind
+        if namesake := next((each for each in self.components if each.label and each.label == reference.label), None):
+            return f"that is the label of {namesake.path}, which is not in {kind}_resources"
+        labels = [each.label for each in self.components if each.kind == kind and each.is_resource]
+        return did_you_mean(reference.label, labels) or f"add it to {kind}_resources, or name its file with -r"
+
+
+class _Chains:
+    """Follows references from resource to resource, and reports those that go round or go on for too long."""
+
+    def __init__(self, leads: dict[_Part, list[tuple[Mention, _Part]]], report: Report) -> None:
+        self._leads = leads
+        self._report = report
+        self._lengths: dict[_Part, int] = {}
+
+    def length_from(self, start: _Part, trail: list[_Part]) -> int:
+        if start not in self._lengths:
+            trail, longest = [*trail, start], 0
+            for reference, target in self._leads.get(start, []):
+                name = f'the {reference.kind} resource "{reference.label}"'
+                if target in trail:
+                    self._report.error(reference.span, f"{name} leads back to itself")
+                elif len(trail) + self._lengths.get(target, 1) > MAX_CHAIN:
+                    self._report.error(reference.span, f"{name} is in a chain of more than {MAX_CHAIN} resources")
+                else:
+                    longest = max(longest, self.length_from(target, trail))
+            self._lengths[start] = longest + 1
+        return self._lengths[start]

@@ -12,6 +12,7 @@ from streamproc.config.document import parse_document
 from streamproc.config.links import Links
 from streamproc.config.model import Config
 from streamproc.config.overrides import apply_override
+from streamproc.config.resource_files import apart_from, read_resource_file, with_resources
 from streamproc.config.shape import Invalid, Site
 from streamproc.core.registry import Registry
 
@@ -33,23 +34,17 @@ class Loader:
     environment: Mapping[str, str] = field(default_factory=lambda: os.environ)
     overrides: Sequence[str] = ()
     """Each is `path=value`."""
+    resource_files: Sequence[Path] = ()
+    """Files whose resources are added to those of every config."""
 
     def load_file(self, path: Path) -> Loaded:
-        try:
-            with path.open("rb") as file:
-                data = file.read(MAX_BYTES + 1)
-            if not data.strip():
-                problem, hint = "the config is empty", "to copy stdin to stdout, name no config"
-            elif len(data) > MAX_BYTES:
-                problem, hint = f"the config is larger than {MAX_BYTES // 2**20} MiB", ""
-            else:
-                return self.load_text(data.decode("utf-8-sig"), str(path), path.parent)
-        except OSError as error:
-            problem, hint = f"cannot read the config: {error.strerror}", ""
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-            problem, hint = f"the config is not UTF-8 text (line {line})", "save it with the encoding UTF-8"
-        return Loaded(None, [Diagnostic(Span(Source(str(path), "")), problem, hint)])
+        report = Report()
+        if (source := _read(path, "the config", report)) is None:
+            return Loaded(None, report.diagnostics)
+        if not source.text.strip():
+            report.error(Span(source), "the config is empty", "to copy stdin to stdout, name no config")
+            return Loaded(None, report.diagnostics)
+        return self.load_text(source.text, source.name, path.parent)
 
     def load_text(self, text: str, name: str = "<config>", folder: Path | None = None) -> Loaded:
         source, report = Source(name, text), Report()
@@ -60,5 +55,31 @@ class Loader:
             site = Site(report, self.registry, Links(), folder, Span(source))
             with suppress(Invalid):
                 config = block_of(Config).read(root, site)
-            site.links.check(report)
+            files = apart_from(Path(name), self.resource_files)
+            shared = {path: resources for path in files if (resources := self._resources_in(path, site))}
+            # A file that could not be read may hold the very labels that would be reported as missing.
+            if len(shared) == len(files):
+                site.links.check(report)
+                config = config and with_resources(config, shared, site)
         return Loaded(None if report.has_errors else config, report.diagnostics)
+
+    def _resources_in(self, path: Path, site: Site) -> Config | None:
+        source = _read(path, "the resource file", site.report)
+        root = source and parse_document(source, self.environment, site.report)
+        return None if root is None else read_resource_file(root, path, site)
+
+
+def _read(path: Path, what: str, report: Report) -> Source | None:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) <= MAX_BYTES:
+            return Source(str(path), data.decode("utf-8-sig"))
+        problem, hint = f"{what} is larger than {MAX_BYTES // 2**20} MiB", ""
+    except OSError as error:
+        problem, hint = f"cannot read {what}: {error.strerror}", ""
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        problem, hint = f"{what} is not UTF-8 text (line {line})", "save it with the encoding UTF-8"
+    report.error(Span(Source(str(path), "")), problem, hint)
+    return None

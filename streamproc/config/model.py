@@ -1,7 +1,7 @@
 """The top level of a config."""
 
 from collections.abc import Iterable
-from dataclasses import field, replace
+from dataclasses import field
 from typing import Annotated, Any, ClassVar, Literal
 
 from streamproc.config.service import Http, MetricsSettings
@@ -165,9 +165,6 @@ class Config(Settings):
                 "wrap the output in reject_errored instead",
                 warning=True,
             )
-        for component in (part for part in walk(self) if isinstance(part, Component)):
-            for problem in component.problems_among(self.processor_resources):
-                yield replace(problem, field=f"{component.place.removeprefix('root.')}.{component.name}")
         for index, processor in enumerate(self.processor_resources):
             if processor.holds_messages:
                 message = f"{processor.name} holds messages back, so it cannot be shared as a resource"

@@ -18,7 +18,7 @@ class Ack:
     messages failed; all the others were delivered, or dropped on purpose.
     """
 
-    __slots__ = ("_failures", "_holds", "_parked", "on_settled", "patience", "run")
+    __slots__ = ("_failures", "_holds", "_parked", "_undo", "on_settled", "patience", "run")
 
     def __init__(
         self,
@@ -31,6 +31,7 @@ class Ack:
         self._holds = 1
         self._parked = 0
         self._failures: Failures = {}
+        self._undo: dict[int, list[Callable[[], None]]] = {}
         self.patience = patience
         self.run = run
         """The scheduled run that read these messages."""
@@ -39,7 +40,19 @@ class Ack:
         self._holds += 1
 
     def fail(self, positions: Iterable[int], error: Exception) -> None:
-        self._failures.update(dict.fromkeys(positions, error))
+        failures = dict.fromkeys(positions, error)
+        self._failures.update(failures)
+        if self._undo:
+            self.undo(failures)
+
+    def if_failed(self, position: int, undo: Callable[[], None]) -> None:
+        """Call `undo` if the message that this one came from fails, before it can be sent again."""
+        self._undo.setdefault(position, []).append(undo)
+
+    def undo(self, positions: Iterable[int]) -> None:
+        for position in positions:
+            for undo in self._undo.pop(position, ()):
+                undo()
 
     def release(self) -> None:
         self._holds -= 1
@@ -91,6 +104,11 @@ class JoinedAck(Ack):
 
     def source_of(self, position: int) -> tuple[Ack, Sequence[int]]:
         return self._sources[position]
+
+    def if_failed(self, position: int, undo: Callable[[], None]) -> None:
+        # A failure of this message fails all its sources, so one of them is enough.
+        parent, positions = self._sources[position]
+        parent.if_failed(positions[0], undo)
 
     def settled(self, failures: Failures) -> None:
         blamed = [(self._sources[position], error) for position, error in failures.items()] if self._sources else []

@@ -1,6 +1,6 @@
 """Taking a chunk apart for nested processors, and putting their results together again."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, groupby
 
 from streamproc.core.ack import Ack, JoinedAck
@@ -73,6 +73,10 @@ class Detour(Ack):
 
     def fail(self, positions: Iterable[int], error: Exception) -> None:
         self._chunk.fail(error, {index for origin in positions for index in self._sources.get(origin, (origin,))})
+
+    def if_failed(self, position: int, undo: Callable[[], None]) -> None:
+        index = self._sources.get(position, (position,))[0]
+        self._chunk.ack.if_failed(self._chunk.origins[index], undo)
 
     def release(self) -> None:
         """Pieces carry no debt."""

@@ -85,6 +85,7 @@ class Delivery(Ack):
         self._release()
 
     def abandon(self) -> None:
+        self.undo(range(len(self._positions)))
         self._source.fail(self._positions, Withdrawn())
         self.finish()
 

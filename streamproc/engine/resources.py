@@ -1,19 +1,50 @@
 """Opening what components share by label."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from graphlib import TopologicalSorter
+from typing import Any
 
 from streamproc.config.model import Config
 from streamproc.core.cache import Cache
 from streamproc.core.context import Context
+from streamproc.core.fields import walk
+from streamproc.core.meters import metered_step
+from streamproc.core.processor import Processor, ProcessorName
 from streamproc.core.rate_limit import RateLimit
+from streamproc.core.tasks import task_group
+from streamproc.engine.sharing import SharedInput, SharedOutput
 
 
 @asynccontextmanager
 async def open_resources(config: Config, context: Context) -> AsyncIterator[None]:
+    """Fill `context.resources`. Any number of pipelines can run in the block, with contexts that have its entries."""
+    opened: list[Cache | RateLimit | Processor] = [
+        *config.cache_resources,
+        *config.rate_limit_resources,
+        *_used_before_user(config.processor_resources),
+    ]
+    for declared in (*opened, *config.input_resources, *config.output_resources):
+        context.resources["config", declared.label] = declared
     async with AsyncExitStack() as stack:
-        shared: list[Cache | RateLimit] = [*config.cache_resources, *config.rate_limit_resources]
-        for resource in shared:
-            opened = await stack.enter_async_context(resource.open(context.within(resource)))
-            context.resources[resource.kind, resource.label] = opened
+        for resource in opened:
+            its = context.within(resource)
+            running: Any = await stack.enter_async_context(resource.open(its))
+            if isinstance(resource, Processor):
+                running = metered_step(running, its)
+            context.resources[resource.kind, resource.label] = running
+        for input in config.input_resources:
+            context.resources["input", input.label] = SharedInput()
+        tasks = await stack.enter_async_context(task_group())
+        for output in config.output_resources:
+            context.resources["output", output.label] = SharedOutput(output, context, tasks)
         yield
+
+
+def _used_before_user(processors: Sequence[Processor]) -> list[Processor]:
+    by_label = {processor.label: processor for processor in processors}
+    uses = {
+        label: [str(part) for part in walk(processor) if isinstance(part, ProcessorName)]
+        for label, processor in by_label.items()
+    }
+    return [by_label[label] for label in TopologicalSorter(uses).static_order() if label in by_label]

@@ -15,7 +15,6 @@ from streamproc.config.nodes import Entries, Items, Node, Scalar, is_null
 from streamproc.config.shape import Invalid, Site
 from streamproc.config.variables import Expansion
 from streamproc.core.errors import describe, did_you_mean
-from streamproc.core.registry import Registry
 from streamproc.unittests.addresses import children
 from streamproc.unittests.cases import Case
 from streamproc.unittests.sources import parse_leniently, read_source
@@ -60,7 +59,7 @@ def check_file(path: Path, loader: Loader) -> list[Diagnostic]:
     own = loader.load_file(path).diagnostics if config_of(path) == path else []
     report = Report()
     if path.is_file() or not own:
-        read_tests(path, loader.registry, report)
+        read_tests(path, loader, report)
     # Each test reads the config afresh, and would repeat what is wrong at a place in it.
     known = set(map(_place, own))
     return [*own, *{str(found): found for found in report.diagnostics if _place(found) not in known}.values()]
@@ -70,13 +69,14 @@ def _place(found: Diagnostic) -> tuple[str, int, int]:
     return found.span.source.name, found.span.line, found.span.column
 
 
-def read_tests(path: Path, registry: Registry, report: Report) -> list[Test]:
+def read_tests(path: Path, loader: Loader, report: Report) -> list[Test]:
     """The tests in one file that can run. What is wrong with the others is reported."""
     tests = []
     for node in _definitions(path, report):
         own = Report()
         with suppress(Invalid):
-            test = _read_test(_as_typed(node), path, Site(own, registry, Links(), path.parent, node.span, "a test"))
+            site = Site(own, loader.registry, Links(), path.parent, node.span, "a test")
+            test = _read_test(_as_typed(node), path, loader, site)
             if not own.has_errors:
                 tests.append(test)
         for found in own.diagnostics:
@@ -112,12 +112,12 @@ def _as_typed(node: Node) -> Node:
     return Entries(node.span, {name: (key, _as_typed(value)) for name, (key, value) in node.entries.items()})
 
 
-def _read_test(node: Node, path: Path, site: Site) -> Test:
+def _read_test(node: Node, path: Path, loader: Loader, site: Site) -> Test:
     _refuse_nulls(node, site.report)
     case = block_of(Case).read(node, site)
     try:
         with environment(case.environment):
-            target = read_target(case, node, config_of(path), site)
+            target = read_target(case, node, config_of(path), loader.resource_files, site)
     except _BadEnvironment as error:
         site.refuse(children(node)["environment"].span, f"cannot set this environment: {error}")
     return Test(case, target, path.parent, node.span.line + 1)

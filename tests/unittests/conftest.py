@@ -1,6 +1,7 @@
 import pytest
 
 from streamproc.config.diagnostics import Report
+from streamproc.config.loader import Loader
 from streamproc.core.log import Log
 from streamproc.unittests.execution import run_test
 from streamproc.unittests.suite import read_tests
@@ -13,7 +14,7 @@ def outcome():
 
     def of(text, name="config.yaml"):
         report = Report()
-        tests = read_tests(write_config(text, name), REGISTRY, report)
+        tests = read_tests(write_config(text, name), Loader(REGISTRY), report)
         assert tests or report.has_errors
         failures = [failure for test in tests for failure in on_virtual_time(run_test(test, Log()))]
         return "\n".join([*map(str, report.diagnostics), *failures])

@@ -1,0 +1,59 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import field
+
+from streamproc.clients.caching import Expiring
+from streamproc.plugin import (
+    CacheName,
+    Chunk,
+    Context,
+    Failures,
+    Interpolation,
+    MappingError,
+    Output,
+    PartlyFailed,
+    Positive,
+    Undeliverable,
+    Writer,
+)
+
+
+class CacheOutput(Expiring, Output, name="cache"):
+    """Store each message in a cache."""
+
+    target: CacheName
+    """The cache resource."""
+
+    key: Interpolation = field(default_factory=lambda: Interpolation('${!count("items")}-${!timestamp_unix_nano()}'))
+    """The key of each message."""
+
+    max_in_flight: Positive = 64
+    """The most writes to have under way. They are made one by one, so that the last value of a key stays."""
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Writer]:
+        cache, keys, ttl = context.cache(self.target), self.key.bind(context), self.bind_ttl(context)
+
+        def store(entries: dict[int, tuple[str, bytes, float | None]], failures: Failures) -> None:
+            for index, entry in entries.items():
+                try:
+                    cache.set(*entry)
+                except Undeliverable as error:
+                    failures[index] = error
+                except Exception as error:
+                    failures.update({later: error for later in entries if later >= index})
+                    return
+
+        async def write(chunk: Chunk) -> None:
+            entries: dict[int, tuple[str, bytes, float | None]] = {}
+            failures: Failures = {}
+            for position, (message, batch, index) in enumerate(chunk.in_batches()):
+                try:
+                    entries[position] = keys.text(message, batch, index), message.data, ttl(message, batch, index)
+                except (MappingError, ValueError) as error:
+                    failures[position] = Undeliverable(f"cannot make a cache entry of a message: {error}")
+            await cache.call(store, entries, failures)
+            if failures:
+                raise PartlyFailed(failures)
+
+        yield Writer(write)

@@ -1,0 +1,79 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Literal
+
+from streamproc.clients.caching import Expiring
+from streamproc.core.cache import KEY_MISSING, KEY_TAKEN
+from streamproc.core.errors import describe
+from streamproc.plugin import (
+    Batch,
+    CacheName,
+    Context,
+    Entries,
+    FatalError,
+    Interpolation,
+    Message,
+    Processor,
+    Step,
+    Undeliverable,
+    each_in_batch,
+)
+
+
+class CacheProcessor(Expiring, Processor, name="cache"):
+    """Read or change one entry of a cache for each message."""
+
+    resource: CacheName
+    """The cache resource."""
+
+    operator: Literal["set", "add", "get", "exists", "delete"]
+    """`get` replaces the payload with the value, and fails if there is none. `exists` replaces it with `true` or
+    `false`. `add` is a `set` that fails if the key is taken."""
+
+    key: Interpolation
+    """The key."""
+
+    value: Interpolation | None = None
+    """What `set` and `add` store; by default, nothing."""
+
+    @property
+    def only_reads_cache(self) -> bool:
+        return self.operator in ("get", "exists")
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Step]:
+        cache, keys, ttl = context.cache(self.resource), self.key.bind(context), self.bind_ttl(context)
+        values = self.value.bind(context) if self.value else None
+
+        async def operate(message: Message, batch: Batch, index: int) -> Message:
+            key = keys.text(message, batch, index)
+            value = values.data(message, batch, index) if values else b""
+            seconds = ttl(message, batch, index)
+            try:
+                result = await cache.call(self._apply, cache, message, key, value, seconds)
+            except Exception as error:
+                if isinstance(error, FatalError) and not isinstance(error, Undeliverable):
+                    raise
+                raise ValueError(f"operator failed for key '{key}': {describe(error)}") from None
+            if result is None:
+                raise ValueError(f"{KEY_TAKEN}: {key}")
+            return result
+
+        yield each_in_batch(context, operate)
+
+    def _apply(self, cache: Entries, message: Message, key: str, value: bytes, ttl: float | None) -> Message | None:
+        """None if the key is taken."""
+        match self.operator:
+            case "get":
+                if (found := cache.get(key)) is None:
+                    raise LookupError(KEY_MISSING)
+                return message.with_data(found)
+            case "exists":
+                return message.with_value(cache.exists(key))
+            case "add":
+                return message if cache.add(key, value, ttl) else None
+            case "set":
+                cache.set(key, value, ttl)
+            case "delete":
+                cache.delete(key)
+        return message

@@ -1,0 +1,102 @@
+import struct
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+from streamproc.clients.caching import Expiring
+from streamproc.core.errors import describe
+from streamproc.core.nesting import batch_by_batch, singly
+from streamproc.plugin import (
+    CacheName,
+    Chunk,
+    Context,
+    Interpolation,
+    Mapping,
+    MappingError,
+    NestingProcessor,
+    Processor,
+    Step,
+    open_chain,
+)
+
+_FORMAT_VERSION = 1
+_NUMBER = struct.Struct(">I")
+
+
+class Cached(Expiring, NestingProcessor, name="cached"):
+    """Run processors on a message only if the cache has no result for its key.
+
+    Payloads are stored; metadata and errors are not. Entries are laid out as Bento's are, so both can share a cache.
+    """
+
+    cache: CacheName
+    """The cache resource that keeps the results."""
+
+    key: Interpolation
+    """Messages with the same key get the same result."""
+
+    skip_on: Mapping | None = None
+    """Do not store a result for which this is true, such as `errored()`."""
+
+    processors: list[Processor]
+    """The processors whose result is kept."""
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Step]:
+        cache, keys, ttl = context.cache(self.cache), self.key.bind(context), self.bind_ttl(context)
+        skip_on = self.skip_on.bind(context) if self.skip_on else None
+
+        def is_worth_keeping(result: Chunk) -> bool:
+            if context.rejects_errors and any(message.error for message in result.messages):
+                return False
+            try:
+                return not (skip_on and any(skip_on.check(batch[0], batch) for batch in result.batches()))
+            except MappingError as error:
+                context.log.error(f"skip_on failed, so the result is not cached: {error}")
+                return False
+
+        async def recall_or_compute(one: Chunk) -> Chunk:
+            (message,) = one.messages
+            try:
+                key, seconds = keys.text(message), ttl(message, [message], 0)
+                if (entry := await cache.call(cache.get, key)) is not None:
+                    recalled = [message.with_data(payload) for payload in _unpack(entry)]
+                    return one.with_messages(recalled, [0] * len(recalled))
+            except Exception as error:
+                return one.with_messages([context.flag(message, error)])
+            result = await children(one)
+            if is_worth_keeping(result):
+                try:
+                    await cache.call(cache.set, key, _pack(result), seconds)
+                except Exception as error:
+                    context.log.error(f"cannot cache the result: {describe(error)}")
+            return result
+
+        # A message that was rejected in there would look like one that was filtered out, and be cached as such.
+        async with open_chain(self.processors, replace(context, rejects_errors=False)) as children:
+            yield singly(batch_by_batch(recall_or_compute))
+
+
+def _pack(result: Chunk) -> bytes:
+    sized = [_NUMBER.pack(len(payload)) + payload for payload in result.payloads()]
+    return b"".join([_NUMBER.pack(_FORMAT_VERSION), _NUMBER.pack(len(sized)), *sized])
+
+
+def _unpack(entry: bytes) -> Iterator[bytes]:
+    foreign = ValueError("the cache has a value for this key that the cached processor did not write")
+    position = 0
+
+    def take(size: int) -> bytes:
+        nonlocal position
+        position += size
+        if position > len(entry):
+            raise foreign
+        return entry[position - size : position]
+
+    def number() -> int:
+        return int.from_bytes(take(_NUMBER.size))
+
+    if number() != _FORMAT_VERSION:
+        raise foreign
+    for _ in range(number()):
+        yield take(number())

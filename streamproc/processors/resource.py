@@ -1,0 +1,18 @@
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import ClassVar
+
+from streamproc.plugin import Context, Processor, ProcessorName, Step
+
+
+class ResourceProcessor(Processor, name="resource"):
+    """Run the processor in `processor_resources` that has this label.
+
+    All places that name it share one open processor, with its counters and connections.
+    """
+
+    inline: ClassVar[str] = "resource"
+
+    resource: ProcessorName
+
+    def open(self, context: Context) -> AbstractAsyncContextManager[Step]:
+        return nullcontext(context.resources["processor", self.resource])
