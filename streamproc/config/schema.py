@@ -4,6 +4,7 @@ from streamproc.config.blocks import block_of
 from streamproc.config.docstrings import summary
 from streamproc.config.model import Config
 from streamproc.config.shape import VARIABLE, Schema
+from streamproc.core.component import Component
 from streamproc.core.registry import KINDS, PluginError, Registry
 
 
@@ -18,15 +19,10 @@ def config_schema(registry: Registry) -> Schema:
 
 
 def _any_of(registry: Registry, kind: str) -> Schema:
-    components = registry.components(kind)
-    block = block_of(next(each for each in components if each.__module__.startswith("streamproc.")))
+    components = [each for each in registry.components(kind) if _is_usable(each, registry)]
+    block = block_of(components[0])
     beside = {name: block.field_schema(name) for name, field in block.fields.items() if field.beside}
-    named = {}
-    for each in components:
-        try:
-            named[each.name] = {"description": summary(each), **block_of(each).schema()}
-        except PluginError as error:
-            registry.broken[kind, each.name] = error
+    named = {each.name: {"description": summary(each), **block_of(each).schema()} for each in components}
     need_nothing = [each.name for each in components if not any(f.required for f in block_of(each).own_fields.values())]
     only_type = {"required": ["type"], "properties": {"type": {"anyOf": [{"enum": need_nothing}, VARIABLE]}}}
     return {
@@ -36,6 +32,16 @@ def _any_of(registry: Registry, kind: str) -> Schema:
         "dependentSchemas": {name: {"properties": {"type": _type_key(name)}} for name in named},
         "anyOf": [only_type, {"oneOf": [{"required": [name]} for name in named]}],
     }
+
+
+def _is_usable(component: type[Component], registry: Registry) -> bool:
+    """A plugin can load and still have a field of a type that no config can give."""
+    try:
+        block_of(component).schema()
+    except PluginError as error:
+        registry.broken[component.kind, component.name] = error
+        return False
+    return True
 
 
 def _type_key(*names: str) -> Schema:

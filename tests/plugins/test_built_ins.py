@@ -73,16 +73,20 @@ async def test_http_server_input():
     await check_input(loads(f"input: {{http_server: {{address: '{address}'}}}}"), send=send, acknowledges="sender")
 
 
-@pytest.mark.parametrize(("name", "field"), [("kafka", "addresses"), ("kafka_franz", "seed_brokers")])
-async def test_kafka(name, field):
+@pytest.mark.parametrize(
+    ("name", "field", "group", "acknowledges"),
+    # Neither joins a group, for which the mock would take seconds each time.
+    [("kafka", "addresses", "g", "source"), ("kafka_franz", "seed_brokers", "", "nobody")],
+)
+async def test_kafka(name, field, group, acknowledges):
     with mock_cluster() as mock:
         access = f"{field}: ['{mock.address}']"
         config = loads(f"""
-            input: {{{name}: {{{access}, topics: ['foo:0-3'], consumer_group: g}}}}
+            input: {{{name}: {{{access}, topics: ['foo:0-3'], consumer_group: '{group}'}}}}
             output: {{{name}: {{{access}, topic: foo}}}}
         """)
         await check_output(config, received=lambda: asyncio.to_thread(mock.values, "foo"))
-        await check_input(config, acknowledges="source")
+        await check_input(config, acknowledges=acknowledges)
 
 
 @pytest.mark.parametrize(

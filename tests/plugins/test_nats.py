@@ -149,8 +149,9 @@ async def test_nothing_is_lost_when_the_server_is_killed_in_mid_flow(server, cli
         await until(lambda: len(run.values) > 50)
         server.process.kill()
         server.restart()
-        assert "cannot write" in (await writing).log
+        await writing
         await until(lambda: set(run.values) == set(range(1, 301)))
+    assert "lost the connection" in run.log
     # A killed server may forget acknowledgements, but an ephemeral consumer resumes from what this process knows.
     assert "durable" in fields or run.values.count(1) == 1
 

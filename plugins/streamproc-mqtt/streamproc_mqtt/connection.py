@@ -41,7 +41,7 @@ class _Client(Client):
         if len(packet) > 2 and number in self._out_messages:
             verdict = ReasonCode(PacketTypes.PUBREC, identifier=packet[2])
             if verdict.is_failure:
-                return self._do_on_publish(number, verdict, Properties(PacketTypes.PUBREC))
+                return self._do_on_publish(number, verdict, Properties(PacketTypes.PUBREC))  # type: ignore[no-untyped-call]
         return super()._handle_pubrec()
 
 
@@ -81,7 +81,7 @@ class Connection:
         verdicts = await self._expect(_CONNACK)
         if verdicts is None or verdicts[0] == "Unsupported protocol version":
             raise _NotVersion5("the broker closed the connection")
-        if verdicts[0].getName() in _BAD_CREDENTIALS:  # type: ignore[no-untyped-call]
+        if str(verdicts[0]) in _BAD_CREDENTIALS:
             raise FatalError(f"{settings.address} refused this client: {verdicts[0]}; check user and password")
         if verdicts[0].is_failure:
             raise _NotVersion5(f"the broker refused this client: {verdicts[0]}")
@@ -258,9 +258,9 @@ async def connect(
     raise ConnectionError(failure)
 
 
-async def _in_daemon_thread(work: Callable[[], None]) -> None:
+async def _in_daemon_thread(work: Callable[[], object]) -> None:
     """Unlike `asyncio.to_thread`, a host that does not answer cannot hold up the end of the process."""
-    outcome: Future[None] = Future()
+    outcome: Future[object] = Future()
     outcome.set_running_or_notify_cancel()
 
     def run() -> None:

@@ -148,7 +148,7 @@ class _Subscriber:
         self._connection.pause(self._waiting_bytes > _MOST_WAITING_BYTES)
         owed = [(position, *each) for position, each in enumerate(taken) if each[1].qos]
         self._unsettled += len(owed)
-        payloads, metas = [message.payload for _, message in taken], [_meta(message) for _, message in taken]
+        payloads, metas = [bytes(message.payload) for _, message in taken], [_meta(message) for _, message in taken]
         return Chunk.of_payloads(payloads, metas, Ack(partial(self._acknowledge, owed)))
 
     def _acknowledge(self, owed: list[tuple[int, Connection, MQTTMessage]], failures: Failures) -> None:

@@ -69,7 +69,7 @@ class Consumer(Reader):
 
     async def leave(self) -> None:
         if self._durable:
-            await self._subscription.drain()
+            await self._subscription.drain()  # type: ignore[no-untyped-call]
             # This makes the server drop our open request for messages, on which it would waste one of them.
             await self.connection.client.jsm().consumer_info(self._info.stream_name, self._info.name)
             # Handed back, they go to the next reader at once instead of after ack_wait.
@@ -86,13 +86,13 @@ class Consumer(Reader):
 
     async def _existing(self, stream: str) -> ConsumerInfo | None:
         settings, name = self._settings, self._durable
+        if not name:
+            return None
         try:
-            info = await self.connection.client.jsm().consumer_info(stream, name) if name else None
+            info: ConsumerInfo = await self.connection.client.jsm().consumer_info(stream, name)
         except NotFoundError:
             if settings.bind:
                 raise LookupError(f'the stream "{stream}" has no consumer "{name}" to bind to') from None
-            return None
-        if info is None:
             return None
         config = info.config
         if settings.subject and config.filter_subject and config.filter_subject != settings.subject:
