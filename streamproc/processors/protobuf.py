@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from streamproc.clients.formats.definitions import built, problems_of, read_text
-from streamproc.clients.formats.documents import with_document
+from streamproc.clients.formats.documents import document_of, with_document
 from streamproc.clients.formats.extras import PROTOBUF
 from streamproc.plugin import Context, Message, Problem, Processor, Step, Within, each_message
 
@@ -56,8 +56,7 @@ class Protobuf(Processor, name="protobuf"):
             return with_document(message, value)
 
         def from_json(message: Message) -> Message:
-            # By way of its text, in which the bytes and timestamps of a mapping are what protobuf expects.
-            value = message.with_data(message.data).value
+            value = document_of(message)
             return message.with_data(type_.encode(value, discard_unknown=self.discard_unknown))
 
         yield each_message(context, to_json if self.operator == "to_json" else from_json)

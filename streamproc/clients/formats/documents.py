@@ -1,4 +1,4 @@
-"""The results of queries and decoders, as payloads."""
+"""Payloads that are JSON documents and nothing else."""
 
 from streamproc.core import json
 from streamproc.plugin import Message, Value
@@ -7,3 +7,8 @@ from streamproc.plugin import Message, Value
 def with_document(message: Message, value: Value) -> Message:
     """`with_value`, except that text keeps its quotes: the payload is always JSON."""
     return message.with_data(json.encode(value)) if isinstance(value, str | bytes) else message.with_value(value)
+
+
+def document_of(message: Message) -> Value:
+    """`message.value` by way of its text, in which the bytes and timestamps that a mapping left are strings."""
+    return message.with_data(message.data).value

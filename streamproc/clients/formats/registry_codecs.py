@@ -5,7 +5,7 @@ from typing import Protocol
 
 from streamproc.clients.formats import avro_reading, avro_writing
 from streamproc.clients.formats.avro_schema import AvroSchema, Style
-from streamproc.clients.formats.documents import with_document
+from streamproc.clients.formats.documents import document_of, with_document
 from streamproc.clients.formats.extras import AVRO, PROTOBUF
 from streamproc.core import json
 from streamproc.plugin import Extra, FatalError, Message
@@ -35,7 +35,7 @@ class AvroCodec:
         return with_document(message, avro_reading.read(self._schema, body, self._style))
 
     def encode(self, message: Message) -> bytes:
-        return avro_writing.write(self._schema, message.with_data(message.data).value, self._style)
+        return avro_writing.write(self._schema, document_of(message), self._style)
 
 
 class JsonCodec:
@@ -80,7 +80,7 @@ class ProtobufCodec:
 
     def encode(self, message: Message) -> bytes:
         """As the first type at the top of the schema that fits."""
-        value, errors = message.with_data(message.data).value, []
+        value, errors = document_of(message), []
         for index, type_ in enumerate(self._types):
             try:
                 return (b"".join(map(avro_writing.zigzag, (1, index))) if index else b"\0") + type_.encode(value)

@@ -1,0 +1,192 @@
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis.strategies import ip_addresses
+
+from streamproc.clients.formats.grok import Expression
+from streamproc.clients.formats.grok_patterns import STANDARD
+from tests.support.formats import (
+    FLAGGED,
+    bentos_results,
+    error_of,
+    in_both,
+    needs_bento,
+    our_results,
+    parsed,
+    problems_in,
+    through,
+)
+from tests.support.running import ROOT, streamproc
+
+REQUEST = '10.0.0.7 - ann [10/Oct/2026:13:55:36 -0700] "GET /a.gif?x=1 HTTP/1.1" 200 2326 "-" "a \\"b\\""'
+SAMPLES = {
+    "COMBINEDAPACHELOG": REQUEST,
+    "COMMONAPACHELOG": '::1 - - [10/Oct/2026:13:55:36 +0000] "\\x16" 400 -',
+    "SYSLOGBASE": "Dec  2 16:49:23 <1.2> host.example postfix/smtpd[23410]:",
+    "HTTPD_ERRORLOG": "[Mon Aug 31 09:30:48.958 2026] [proxy:error] [pid 2:tid 14] (7)Timeout: [client 10.0.0.7:55] AH01075: no",
+    "HTTPD20_ERRORLOG": "[Wed Oct 11 14:32:52 2026] [error] [client 10.0.0.7] denied",
+    "URI": "https://ann:word@example.com:8443/a/b.c?d=1&e[]=2",
+    "TIMESTAMP_ISO8601": "2026-12-31T23:59:59.123+01:00",
+    "DATESTAMP": "31.12.2026 23:59:59",
+    "DATESTAMP_RFC2822": "Thu, 31 Dec 2026 23:59:59 +0100",
+    "UUID": "123e4567-e89b-12d3-a456-426614174000",
+    "MAC": "00:1b:44:11:3a:b7",
+    "EMAILADDRESS": "ann.b+c@example.com",
+    "PATH": "/var/log/a.log",
+    "HOSTPORT": "example.com:80",
+    "LOGLEVEL": "WARNING",
+    "NUMBER": "-1.5",
+    "BASE16NUM": "0xff",
+}
+
+
+def grok(*expressions, **fields):
+    return [{"grok": {"expressions": list(expressions), **fields}}]
+
+
+@in_both
+async def test_first_expression_that_captures_wins(results):
+    processors = grok("%{WORD:a.b} %{NOTSPACE:a.n:int} %{NUMBER:f:float}", r"^(?P<word>\w+) %{INT:n}?")
+    assert parsed(await results(processors, ["x 9007199254740993 2.5", "x y 2.5", "-"])) == [
+        {"a": {"b": "x", "n": 9007199254740993}, "f": 2.5},
+        {"word": "x"},
+        FLAGGED,
+    ]
+
+
+@in_both
+async def test_unnamed_and_empty_captures(results):
+    processors = grok("%{WORD} %{NUMBER:n}( %{WORD:rest})?", named_captures_only=False, remove_empty_values=False)
+    assert parsed(await results(processors, ["a 1"])) == [{"BASE10NUM": "1", "WORD": "a", "n": "1", "rest": ""}]
+
+
+@in_both
+async def test_patterns_from_the_config_and_from_files(results):
+    Path("patterns").mkdir()
+    Path("patterns/shop").write_bytes(b"# Orders\r\n\r\nORDER o-%{DIGITS:id:int}\r\n")
+    fields = {"pattern_paths": ["patterns"], "pattern_definitions": {"DIGITS": r"\d+"}, "use_default_patterns": False}
+    assert await results(grok("%{ORDER}", **fields), ["see o-12"]) == [b'{"id":12}']
+
+
+async def test_standard_patterns_match_their_samples_whole():
+    processors = grok(*(f"^{name} %{{{name}:all}}" for name in SAMPLES))
+    found = parsed(await our_results(processors, [f"{name} {text}" for name, text in SAMPLES.items()]))
+    assert [fields["all"] for fields in found] == list(SAMPLES.values())
+
+
+@needs_bento
+async def test_standard_patterns_capture_the_fields_that_bentos_do():
+    processors = grok(*(f"^{name} %{{{name}:all}}$" for name in SAMPLES))
+    lines = [f"{name} {text}" for name, text in SAMPLES.items()]
+    assert parsed(await our_results(processors, lines)) == parsed(await bentos_results(processors, lines))
+
+
+def test_every_standard_pattern_compiles():
+    assert problems_in(*grok(*(f"%{{{name}:all}}" for name in STANDARD))) == ""
+
+
+IP = Expression("%{IP:ip}", STANDARD)
+
+
+@given(ip_addresses())
+def test_any_address_is_matched_whole(address):
+    for text in str(address), address.exploded:
+        assert IP.fields_of(f"[{text}]".encode(), keep_empty=False) == {"ip": text}
+
+
+async def test_stray_byte_does_not_cut_the_line():
+    assert (await through(grok("%{GREEDYDATA:all}"), b"caf\xe9 open")).values == [{"all": "caf\ufffd open"}]
+
+
+@pytest.mark.parametrize(
+    ("expression", "fields", "cause"),
+    [
+        ("%{NUMBR:a}", {}, 'did you mean "NUMBER"'),
+        ("%{A:a}", {"pattern_definitions": {"A": "%{B}", "B": "%{A}"}}, "A -> B -> A"),
+        (
+            "%{P0:a}",
+            {"pattern_definitions": {f"P{n}": f"%{{P{n + 1}}}" * 9 for n in range(20)} | {"P20": ""}},
+            "add up to",
+        ),
+        ("%{WORD:a:bool}", {}, "string, int or float"),
+        ("%{WORD:[a][b]}", {}, "written a.b"),
+        ("(?<=a)%{WORD:a}", {}, "RE2"),
+        ("%{WORD}", {}, "captures nothing"),
+        ("%{WORD:a}", {"pattern_paths": ["gone"]}, 'no file of patterns at "gone"'),
+    ],
+)
+def test_bad_expression_is_a_config_error(expression, fields, cause):
+    assert cause in problems_in(*grok(expression, **fields))
+
+
+def syslog(number, **fields):
+    return [{"parse_log": {"format": f"syslog_rfc{number}", **fields}}]
+
+
+PRIORITY = {"priority": 28, "facility": 3, "severity": 4}
+
+
+@in_both
+async def test_rfc5424(results):
+    full = '<28>1 2026-10-11T22:14:15.030+01:00 host app 7 id [a b="x\\]\\"" c=""][d] two\nlines'
+    bad = ["<192>1 - - - - - -", "<28>1 - host", "<28>1 2026-02-30T00:00:00Z - - - - -", "<28>1 - - - - - [a][a]"]
+    bad += ['<28>1 - - - - - [a b="]"]', b"<28>1 - - - - - - \xff", ""]
+    header = {
+        "timestamp": "2026-10-11T22:14:15.03+01:00",
+        "hostname": "host",
+        "appname": "app",
+        "procid": "7",
+        "msgid": "id",
+    }
+    assert parsed(await results(syslog(5424), [full, "<28>1 - - - - - -", *bad])) == [
+        PRIORITY
+        | header
+        | {"version": 1, "structureddata": {"a": {"b": 'x]"', "c": ""}, "d": {}}, "message": "two\nlines"},
+        PRIORITY | {"version": 1},
+        *[FLAGGED] * len(bad),
+    ]
+
+
+@in_both
+async def test_rfc3164(results):
+    lines = [
+        "<28>Dec  2 16:49:23 host a/b[12]: c: d",
+        "<28>2020-01-01T00:00:00Z - no tag: here",
+        "Dec  2 16:49:23 host a",
+    ]
+    tag = {"hostname": "host", "appname": "a/b", "procid": "12"}
+    assert parsed(await results(syslog(3164, default_year="2020", default_timezone="Europe/Paris"), lines)) == [
+        PRIORITY | tag | {"timestamp": "2020-12-02T17:49:23+01:00", "message": "c: d"},
+        PRIORITY | {"timestamp": "2020-01-01T00:00:00Z", "message": "no tag: here"},
+        FLAGGED,
+    ]
+    strict = syslog(3164, default_year="", allow_rfc3339=False, best_effort=False)
+    first, *others = parsed(await results(strict, [*lines[:2], "<28>Dec 02 16:49:23 host a"]))
+    assert (first["timestamp"], others) == ("0000-12-02T16:49:23Z", [FLAGGED] * 2)
+
+
+async def test_best_effort_takes_a_padded_day_and_the_year_is_the_clocks():
+    run = await through(syslog(3164), "<28>Dec 02 16:49:23 host app: a\tb")
+    year = run.pipeline.context.clock.now().datetime().year
+    assert (run.values[0]["timestamp"], run.values[0]["message"]) == (f"{year}-12-02T16:49:23Z", "a\tb")
+
+
+async def test_bad_line_names_the_column():
+    assert "timestamp or - at column 7" in await error_of(syslog(5424), "<28>1 today h a p m -")
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"), [({"default_year": "last"}, "a year"), ({"default_timezone": "Mars"}, "time zone")]
+)
+def test_bad_default_is_a_config_error(fields, cause):
+    assert cause in problems_in(*syslog(3164, **fields))
+
+
+def test_example():
+    done = streamproc("-c", ROOT / "configs/formats-access-log.yaml", stdin=f"{REQUEST}\nnoise\n")
+    assert list(map(json.loads, done.stdout.splitlines())) == [
+        {"client": "10.0.0.7", "path": "/a.gif?x=1", "status": 200},
+        {"unparsed": "noise"},
+    ]

@@ -1,0 +1,123 @@
+import json
+
+import pytest
+
+from tests.support.formats import FLAGGED, error_of, our_results, parsed, through
+from tests.support.http import Certificates, serve
+
+
+def entry(number, schema, kind=None, /, **references):
+    listed = [{"name": name, "subject": subject, "version": 1} for subject, name in references.items()]
+    text = schema if kind == "PROTOBUF" else json.dumps(schema)
+    return {"id": number, "schema": text, "references": listed} | ({"schemaType": kind} if kind else {})
+
+
+def record(name, **fields):
+    return {"type": "record", "name": name, "fields": [{"name": key, "type": kind} for key, kind in fields.items()]}
+
+
+PROTO = 'syntax = "proto3"; import "a/b.proto"; message A { int32 a = 1; } message C { B b = 1; message D { int32 d = 1; } }'
+SUBJECTS = {
+    "orders": entry(1, record("shop.Order", id="long", item=["null", "Item"]), item="shop.Item"),
+    "item": entry(2, record("shop.Item", size="Size"), size="shop.Size"),
+    "size": entry(3, {"type": "enum", "name": "shop.Size", "symbols": ["S", "L"]}),
+    "proto": entry(4, PROTO, "PROTOBUF", b="a/b.proto"),
+    "b": entry(5, 'syntax = "proto3"; message B { string s = 1; }', "PROTOBUF"),
+    "json": entry(6, {"items": {"$ref": "number.json"}}, "JSON", number="number.json"),
+    "number": entry(7, {"type": "number"}, "JSON"),
+    "a%2Fb%3F": entry(8, "int"),
+    "dashed": entry(9, ["null", record("my-shop.Empty")]),
+    "broken": entry(10, record("Broken", a="strng")),
+    "outside": entry(11, PROTO, "PROTOBUF", b="../b.proto"),
+}
+
+
+def registry(seen):
+    match seen.target.removeprefix("/base").split("/"):
+        case "", "schemas", "ids", number:
+            found = next((each for each in SUBJECTS.values() if each["id"] == int(number)), None)
+        case "", "subjects", subject, "versions", _:
+            found = SUBJECTS.get(subject)
+    return json.dumps(found) if found else {"status": 404, "text": '{"message": "Schema not found"}'}
+
+
+@pytest.fixture
+async def server():
+    async with serve(registry) as server:
+        yield server
+
+
+def encode(server, subject, **fields):
+    return [{"schema_registry_encode": {"url": server.url, "subject": subject, **fields}}]
+
+
+def decode(server, **fields):
+    return [{"schema_registry_decode": {"url": f"{server.url}/base/", **fields}}]
+
+
+def framed(number, body):
+    return b"\0" + number.to_bytes(4) + body
+
+
+@pytest.mark.parametrize(
+    ("subject", "fields", "value", "data"),
+    [
+        ("orders", {}, {"id": 1, "item": {"shop.Item": {"size": "L"}}}, framed(1, b"\2\2\2")),
+        ("orders", {"avro_raw_json": True}, {"id": 1, "item": {"size": "L"}}, framed(1, b"\2\2\2")),
+        ("proto", {}, {"b": {"s": "x"}}, framed(4, b"\2\2\x0a\3\x0a\1x")),
+        ("json", {}, [1], framed(6, b"[1]")),
+        ("a/b?", {}, 1, framed(8, b"\2")),
+    ],
+)
+async def test_there_and_back(server, subject, fields, value, data):
+    assert await our_results(encode(server, subject, **fields), [json.dumps(value), '["x"]']) == [data, FLAGGED]
+    assert parsed(await our_results(decode(server, **fields), [data, data[:-1]])) == [value, FLAGGED]
+
+
+async def test_protobuf_type_is_found_by_its_indexes(server):
+    payloads = [framed(4, indexes + b"\x08\1") for indexes in (b"\0", b"\4\2\0", b"\2\x10")]
+    assert parsed(await our_results(decode(server), payloads)) == [{"a": 1}, {"d": 1}, FLAGGED]
+
+
+async def test_sanitized_namespace(server):
+    run = await through(decode(server, sanitize_namespace_names=True), framed(9, b"\2"))
+    assert run.values == [{"myshop.Empty": {}}]
+
+
+async def test_each_schema_is_asked_for_once(server):
+    assert await our_results(decode(server), [framed(8, b"\2"), framed(99, b"")] * 3) == [b"1", FLAGGED] * 3
+    assert server.targets == ["/base/schemas/ids/8", "/base/schemas/ids/99"]
+
+
+@pytest.mark.parametrize(
+    ("payload", "cause"),
+    [
+        (b"", "it is empty"),
+        (b'{"id": 1}', "zero byte"),
+        (framed(99, b""), "Schema not found"),
+        (framed(10, b""), "cannot get schema 10: not an Avro schema"),
+        (framed(11, b""), 'cannot be imported as "../b.proto"'),
+    ],
+)
+async def test_message_that_cannot_be_decoded_is_flagged(server, payload, cause):
+    assert cause in await error_of(decode(server), payload)
+
+
+async def test_refresh_takes_a_new_version_and_outlasts_an_outage():
+    async with serve(json.dumps(entry(1, "int")), json.dumps(entry(2, "int")), 503) as server:
+        run = await through(encode(server, "n", refresh_period="0s"), "1", "1", "1")
+    assert run.payloads == [framed(number, b"\2") for number in (1, 2, 2)]
+    assert "stays in use" in run.log
+
+
+async def test_outage_flags_only_the_messages_that_meet_it():
+    async with serve(503, 503, 503, registry) as server:
+        assert await our_results(decode(server), [framed(8, b"\2")] * 2) == [FLAGGED, b"1"]
+
+
+async def test_login_over_tls():
+    fields = {"tls": {"root_cas_file": "ca.pem"}, "basic_auth": {"enabled": True, "username": "a", "password": "b"}}
+    async with serve(registry, 401, tls=Certificates().for_server()) as server:
+        assert await our_results(decode(server, **fields), [framed(8, b"\2")]) == [b"1"]
+        assert server.seen[0].headers["Authorization"] == "Basic YTpi"
+        assert "check the credentials" in (await through(decode(server, **fields), framed(8, b"\2"), fails=True)).error
