@@ -60,7 +60,8 @@ class Loader:
             # A file that could not be read may hold the very labels that would be reported as missing.
             if len(shared) == len(files):
                 site.links.check(report)
-                config = config and with_resources(config, shared, site)
+            if config and not report.has_errors:
+                config = with_resources(config, shared, site)
         return Loaded(None if report.has_errors else config, report.diagnostics)
 
     def _resources_in(self, path: Path, site: Site) -> Config | None:

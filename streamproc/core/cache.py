@@ -2,12 +2,12 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, ClassVar, ParamSpec, TypeVar
 
 from streamproc.core.component import Component
-from streamproc.core.fields import Parsed, Reference, walk
+from streamproc.core.fields import Reference
 
 if TYPE_CHECKING:
     from streamproc.core.context import Context
@@ -60,26 +60,3 @@ class Cache(Component):
 
     def open(self, context: "Context") -> AbstractAsyncContextManager[Entries]:
         raise NotImplementedError
-
-
-def meet_in_a_cache(processors: object, context: "Context") -> bool:
-    """Whether one of the processors may write a cache that another uses, so that their order of turns shows."""
-    uses = list(_cache_uses(processors, context))
-    return any(
-        writes and label_a in (label_b or label_a, "")
-        for a, (label_a, writes) in enumerate(uses)
-        for b, (label_b, _) in enumerate(uses)
-        if a != b
-    )
-
-
-def _cache_uses(config: object, context: "Context") -> Iterator[tuple[str, bool]]:
-    """The label of each cache that is used, and whether it is written. A mapping can name any, which is `""`."""
-    for part in walk(config):
-        if isinstance(part, Component):
-            labels = [value for value in vars(part).values() if isinstance(value, CacheName)]
-            yield from ((label, not getattr(part, "only_reads_cache", False)) for label in labels)
-        elif isinstance(part, Parsed) and (calls := {name for name in part.calls if name.startswith("cache_")}):
-            yield "", calls != {"cache_get"}
-        elif isinstance(part, Reference) and part.kind == "processor":
-            yield from _cache_uses(context.config_of(part), context)

@@ -5,7 +5,6 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from inspect import isawaitable
 from typing import ClassVar, TypeAlias
 
-from streamproc.core.cache import meet_in_a_cache
 from streamproc.core.chunk import Chunk
 from streamproc.core.component import Component
 from streamproc.core.context import Context
@@ -14,6 +13,7 @@ from streamproc.core.fields import Reference
 from streamproc.core.message import Batch, Message
 from streamproc.core.meters import Counted, Traffic, metered_step
 from streamproc.core.sink import Relay, Sink, send_any
+from streamproc.core.turns import TakingTurns, must_take_turns
 
 Step: TypeAlias = Callable[[Chunk], Awaitable[Chunk]]
 """An open processor. One that never waits is a plain call: no task or queue stands between steps."""
@@ -69,15 +69,6 @@ class _Stepping(Relay):
         await send_any(self.sink, chunk)
 
 
-class _BatchByBatch(Relay):
-    """Lets each batch through all the processors before the next enters, so that it sees what the last one stored."""
-
-    async def send(self, chunk: Chunk) -> None:
-        for span in chunk.spans():
-            await self.sink.send(chunk.part(span))
-        chunk.done()
-
-
 async def reject_errors(chunk: Chunk) -> Chunk:
     if chunk.bodies is not None:
         return chunk
@@ -98,7 +89,7 @@ async def attach_processors(processors: Sequence[Processor], context: Context, s
     async with AsyncExitStack() as stack:
         for processor in reversed(processors):
             sink = await stack.enter_async_context(_attach(processor, context.within(processor), sink))
-        yield _BatchByBatch(sink) if meet_in_a_cache(list(processors), context) else sink
+        yield TakingTurns(sink) if must_take_turns(processors, context) else sink
 
 
 @asynccontextmanager

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from streamproc.core.component import Component
 from streamproc.core.context import Context
@@ -90,9 +90,9 @@ class SharedOutput:
         self._keeper: asyncio.Task[None] | None = None
 
     @asynccontextmanager
-    async def attach(self) -> AsyncIterator[Sink]:
+    async def attach(self, context: Context) -> AsyncIterator[Sink]:
         async with self._opening:
-            sink = next(iter(self._writers)).sink if self._writers else await self._open()
+            sink = next(iter(self._writers)).sink if self._writers else await self._open(context)
             self._writers.add(writer := _Writer(sink, self._writers))
         keeper = self._keeper
         assert keeper
@@ -108,20 +108,21 @@ class SharedOutput:
                 self._unused.set()
                 await _finished(keeper)
 
-    async def _open(self) -> Sink:
+    async def _open(self, first_writer: Context) -> Sink:
         if self._keeper:
             await _finished(self._keeper)
         self._unused.clear()
         opened: asyncio.Future[Sink] = asyncio.get_running_loop().create_future()
-        self._keeper = self._tasks.create_task(self._keep_open(opened))
+        context = replace(self._context, activity=first_writer.activity)
+        self._keeper = self._tasks.create_task(self._keep_open(context, opened))
         try:
             return await opened
         except asyncio.CancelledError:
             self._keeper.cancel()
             raise
 
-    async def _keep_open(self, opened: asyncio.Future[Sink]) -> None:
-        async with attach_output(self._output, self._context) as sink:
+    async def _keep_open(self, context: Context, opened: asyncio.Future[Sink]) -> None:
+        async with attach_output(self._output, context) as sink:
             if not opened.cancelled():
                 opened.set_result(Shared(sink))
                 await self._unused.wait()

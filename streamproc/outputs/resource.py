@@ -23,4 +23,4 @@ class ResourceOutput(Output, name="resource"):
 
     def attach(self, context: Context) -> AbstractAsyncContextManager[Sink]:  # type: ignore[override]
         shared: SharedOutput = context.resources["output", self.resource]
-        return shared.attach()
+        return shared.attach(context)

@@ -5,6 +5,7 @@ from typing import Literal
 from streamproc.clients.caching import Expiring
 from streamproc.core.cache import KEY_MISSING, KEY_TAKEN
 from streamproc.core.errors import describe
+from streamproc.core.turns import CacheReader
 from streamproc.plugin import (
     Batch,
     CacheName,
@@ -20,7 +21,7 @@ from streamproc.plugin import (
 )
 
 
-class CacheProcessor(Expiring, Processor, name="cache"):
+class CacheProcessor(Expiring, CacheReader, Processor, name="cache"):
     """Read or change one entry of a cache for each message."""
 
     resource: CacheName
@@ -37,7 +38,7 @@ class CacheProcessor(Expiring, Processor, name="cache"):
     """What `set` and `add` store; by default, nothing."""
 
     @property
-    def only_reads_cache(self) -> bool:
+    def only_reads(self) -> bool:
         return self.operator in ("get", "exists")
 
     @asynccontextmanager

@@ -1,10 +1,11 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from streamproc.core.turns import Throttle
 from streamproc.plugin import Context, Message, Processor, RateLimitName, Step, each_message
 
 
-class RateLimitProcessor(Processor, name="rate_limit"):
+class RateLimitProcessor(Throttle, Processor, name="rate_limit"):
     """Hold each message until a rate limit has room for it."""
 
     resource: RateLimitName

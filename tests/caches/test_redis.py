@@ -1,0 +1,91 @@
+import pytest
+import redis
+import trustme
+
+from tests.support.running import Run, free_port, problems
+from tests.support.servers import program, serving
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder, authority = tmp_path_factory.mktemp("redis"), trustme.CA()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
+    port, tls_port = free_port(), free_port()
+    command = [program("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", "", "--requirepass", "p@ss"]
+    command += ["--tls-port", tls_port, "--tls-auth-clients", "no"]
+    command += ["--tls-cert-file", "server.pem", "--tls-key-file", "server.pem"]
+    with serving(command, port, cwd=folder):
+        yield port, tls_port, folder / "ca.pem"
+
+
+@pytest.fixture
+def client(server):
+    with redis.Redis("127.0.0.1", server[0], 3, "p@ss") as client:
+        client.flushdb()
+        yield client
+
+
+def pipeline(port, processors, settings="", password="p%40ss", output="{}"):
+    return Run.of(f"""
+        input: {{numbers: {{count: 3}}}}
+        pipeline: {{processors: [{processors}]}}
+        output: {{collect: {output}}}
+        cache_resources: [{{label: c, redis: {{url: "tcp://:{password}@127.0.0.1:{port}/3", {settings}}}}}]
+    """)
+
+
+def operation(operator, more=""):
+    return f"{{cache: {{resource: c, operator: {operator}, key: '${{! this }}', value: 'v${{! this }}', {more}}}}}"
+
+
+async def test_prefix_and_times_to_live(server, client):
+    await pipeline(server[0], operation("set"), "prefix: 'a:'").finish()
+    await pipeline(server[0], operation("set"), "prefix: 'b:', default_ttl: 1h").finish()
+    await pipeline(server[0], operation("add", "ttl: 1m"), "prefix: 'c:', default_ttl: 1h").finish()
+    assert client.mget("a:1", "b:2", "c:3") == [b"v1", b"v2", b"v3"]
+    assert [client.ttl(key) for key in ("a:1", "b:1", "c:1")] == pytest.approx([-1, 3600, 60], abs=20)
+
+
+async def test_operators(server, client):
+    client.set("2", "")
+    assert (await pipeline(server[0], operation("exists")).finish()).values == [False, True, False]
+    added = await pipeline(server[0], operation("add")).finish()
+    assert [bool(message.error) for message in added.messages] == [False, True, False]
+    assert (await pipeline(server[0], operation("get")).finish()).payloads == [b"v1", b"", b"v3"]
+    await pipeline(server[0], operation("delete")).finish()
+    assert client.keys() == []
+
+
+async def test_dedupe_outlives_a_run_and_loses_no_replay(server, client):
+    dedupe = "{dedupe: {cache: c, key: '${! this }'}}"
+    first = await pipeline(server[0], dedupe, output="{reject_if: 'this == 2 && counter() == 1'}").finish()
+    assert first.values == [1, 3, 2]
+    assert (await pipeline(server[0], dedupe).finish()).values == []
+
+
+async def test_tls(server, client):
+    _, port, authority = server
+    await pipeline(port, operation("set"), f"tls: {{enabled: true, root_cas_file: {authority}}}").finish()
+    assert client.get("1") == b"v1"
+    untrusted = await pipeline(
+        port, operation("get"), "tls: {enabled: true}, retries: {max_elapsed_time: 1ms}"
+    ).finish()
+    assert "certificate verify failed" in untrusted.messages[0].error.text
+
+
+async def test_wrong_password_ends_the_run(server):
+    result = await pipeline(server[0], operation("get"), password="hunter2").finish(fails=True)
+    assert "refused the login" in result.error
+    assert "hunter2" not in result.error + result.log
+
+
+async def test_absent_server_flags_messages():
+    retries = "retries: {initial_interval: 10ms, max_elapsed_time: 30ms}"
+    result = await pipeline(free_port(), operation("get"), retries).finish()
+    assert ["refused" in message.error.text for message in result.messages] == [True] * 3
+
+
+@pytest.mark.parametrize("url", ["localhost:6379", "redis://a:1,redis://b:2", "redis://a/first", "redis://a:port"])
+def test_bad_url(url):
+    assert "not the URL of one Redis server" in problems(f"cache_resources: [{{label: c, redis: {{url: '{url}'}}}}]")
