@@ -1,5 +1,6 @@
 """What Bento has and streamproc lacks, so that it is reported as such and never ignored."""
 
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -24,6 +25,11 @@ LACKING_CHOICES = {("strategy", "retry"), ("mechanism", "AWS_MSK_IAM")}
 def components(kind: str) -> frozenset[str]:
     """The names of Bento's components of one kind."""
     return frozenset(json.decode(Path(__file__).with_name("bento_components.json").read_bytes())[kind])
+
+
+def is_template(keys: Iterable[str]) -> bool:
+    """Whether these are the top-level keys of a file that defines a component from a mapping."""
+    return {"name", "type", "mapping"}.issubset(keys)
 
 
 def is_off(given: Value, off: Value) -> bool:

@@ -118,6 +118,9 @@ class Block(Shape):
             return {}
         if not isinstance(node, Entries):
             site.mismatch(node, "an object", self._fields_hint())
+        if site.path == "root" and bento.is_template(node.entries):
+            message = "Bento has templates, streamproc does not yet"
+            site.refuse(node.entries["name"][0].span, message, "write the component as a resource or a plugin")
         known, given = self.own_fields, {}
         for name, (key, value) in node.entries.items():
             if name in known:
