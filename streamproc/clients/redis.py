@@ -45,7 +45,7 @@ def client_for(server: dict[str, Any], tls: SSLContext | None, delays: Sequence[
         tls=tls,
         protocol=2,
         socket_timeout=_TIMEOUT,
-        retry=Retry(NoBackoff(), 0),  # type: ignore[no-untyped-call]
+        retry=Retry(NoBackoff(), 0),
         **server,
     )
     return Client(Redis.from_pool(pool), Retry(_Pauses(delays), len(delays), (ConnectionLost, TimedOut)))

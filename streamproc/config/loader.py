@@ -66,7 +66,7 @@ class Loader:
 
     def _resources_in(self, path: Path, site: Site) -> Config | None:
         source = _read(path, "the resource file", site.report)
-        root = source and parse_document(source, self.environment, site.report)
+        root = parse_document(source, self.environment, site.report) if source else None
         return None if root is None else read_resource_file(root, path, site)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from streamproc.config.blocks import block_of
 from streamproc.config.links import Links
@@ -42,7 +43,8 @@ def read_resource_file(root: Node, path: Path, site: Site) -> Config:
 def with_resources(config: Config, files: Mapping[Path, Config], site: Site) -> Config:
     """`config` with the resources of `files`. Components are checked against all of them."""
     parts = {"": config} | {str(path): resources for path, resources in files.items()}
-    whole = replace(config, **{name: [item for part in parts.values() for item in vars(part)[name]] for name in _LISTS})
+    lists: dict[str, Any] = {name: [item for part in parts.values() for item in vars(part)[name]] for name in _LISTS}
+    whole = replace(config, **lists)
     spans = {(mention.file, mention.path): mention.span for mention in site.links.components}
     for file, part in parts.items():
         for component in (each for each in walk(part) if isinstance(each, Component)):
