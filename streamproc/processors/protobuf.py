@@ -64,7 +64,7 @@ class Protobuf(Processor, name="protobuf"):
     def _definitions(self) -> "Definitions":
         from streamproc.clients.formats.protobuf import Definitions
 
-        files = {}
+        files: dict[str, str] = {}
         for path in map(Path, self.import_paths):
             if path.is_dir():
                 files |= {file.relative_to(path).as_posix(): read_text(file) for file in sorted(path.rglob("*.proto"))}

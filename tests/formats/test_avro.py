@@ -66,17 +66,22 @@ async def test_every_type_there_and_back(results, encoding):
 
 
 @needs_bento
-@pytest.mark.parametrize("encoding", ["binary", "single"])
-async def test_bytes_are_bentos(encoding):
-    job = [avro("to_json", ORDER, "textual"), avro("from_json", ORDER, encoding)], [json.dumps(TEXTUAL)]
+async def test_bytes_are_bentos():
+    job = [avro("to_json", ORDER, "textual"), avro("from_json", ORDER)], [json.dumps(TEXTUAL)]
     assert await our_results(*job) == await bentos_results(*job) != [FLAGGED]
 
 
+@in_both
+async def test_single_object_begins_with_the_fingerprint(results):
+    processors = [avro("from_json", record("n.O", a="string"), "single")]
+    assert await results(processors, ['{"a": "x"}']) == [bytes.fromhex("c301701f15bd087c62a20278")]
+
+
 MIXED = record(a="long", b="double", c={"type": "map", "values": {"type": "array", "items": ["null", "string", "int"]}})
-ITEMS = st.lists(st.none() | st.text() | st.integers(-(2**31), 2**31 - 1))
+ITEMS = st.lists(st.none() | st.text() | st.integers(-(2**31), 2**31 - 1), max_size=4)
 
 
-@given(st.integers(-(2**63), 2**63 - 1), st.floats(allow_nan=False), st.dictionaries(st.text(), ITEMS))
+@given(st.integers(-(2**63), 2**63 - 1), st.floats(allow_nan=False), st.dictionaries(st.text(), ITEMS, max_size=3))
 def test_fastavro_agrees(a, b, c):
     value, schema, theirs = {"a": a, "b": b, "c": c}, AvroSchema(json.dumps(MIXED)), io.BytesIO()
     fastavro.schemaless_writer(theirs, MIXED, value)

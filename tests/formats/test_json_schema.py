@@ -15,6 +15,16 @@ async def test_only_conforming_messages_pass_unflagged_and_untouched(results):
     assert await results([{"json_schema": {"schema": SCHEMA}}], payloads) == [b'{ "id" : 1.0 }', *[FLAGGED] * 3]
 
 
+@in_both
+async def test_both_kinds_of_dependency(results):
+    schema = '{"dependencies": {"a": {"required": ["b"]}, "c": ["d"]}}'
+    assert await results([{"json_schema": {"schema": schema}}], ["{}", '{"a":1}', '{"c":1}']) == [
+        b"{}",
+        FLAGGED,
+        FLAGGED,
+    ]
+
+
 async def test_error_names_the_field():
     assert await error_of([{"json_schema": {"schema": SCHEMA}}], '{"id":"a"}') == "id: 'a' is not of type 'integer'"
 
@@ -52,6 +62,8 @@ async def test_url_is_fetched_by_the_run_and_not_by_validate():
         ({"schema": '{"type": "text"}'}, "not a JSON Schema"),
         ({"schema": '{"properties": {"a": {"pattern": "(?=a)"}}}'}, "not valid in RE2"),
         ({"schema": '{"items": {"$ref": "#/definitions/gone"}}'}, "no such part"),
+        ({"schema": '{"$ref": "#/required/x", "required": ["a"]}'}, "no such part"),
+        ({"schema": '{"$schema": 5}'}, "$schema is not a URL"),
         ({"schema": '{"$ref": "other.json"}'}, "only a schema in a file"),
         ({"schema_path": "order.json"}, "write file://order.json"),
         ({"schema_path": "file://order.json"}, "order.json: No such file"),

@@ -23,8 +23,9 @@ class _Misfit(Exception):
 
 
 def _expected(what: str, value: Value) -> _Misfit:
-    shown = {dict: "an object", list: "an array"}.get(type(value)) or json.encode(value).decode()[:60]
-    return _Misfit(f"expected {what}, got {shown}")
+    if isinstance(value, dict | list):
+        return _Misfit(f"expected {what}, got an {'object' if isinstance(value, dict) else 'array'}")
+    return _Misfit(f"expected {what}, got {json.encode(value).decode()[:60]}")
 
 
 def write(schema: AvroSchema, value: Value, style: Style) -> bytes:

@@ -55,7 +55,8 @@ class Expression:
         try:
             self._regex = Regex(expanded).compiled
         except ValueError as error:
-            raise ValueError(f"not a regular expression in RE2's syntax: {str(error)[:100]}") from None
+            reason = str(error).removesuffix(f": {expanded}")[:100]
+            raise ValueError(f"not a regular expression in RE2's syntax: {reason}") from None
         numbers = self._regex.groupindex
         self._groups = [(numbers[f"_{index}"] - 1, *field) for index, field in enumerate(self._fields)]
         if not self._groups:

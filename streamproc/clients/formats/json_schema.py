@@ -19,7 +19,11 @@ _BUILT_IN = ("http://json-schema.org/", "https://json-schema.org/")
 def compile_schema(text: str, find: Callable[[str], str]) -> Schema:
     """`find` gives the text of a document that is referred to. Both raise `ValueError`."""
     registry: Registry[Any] = Registry(retrieve=cache(lambda uri: _resource(find(uri))))  # type: ignore[call-arg]
-    _check_parts(_resource(text), registry)
+    try:
+        _check_parts(_resource(text), registry)
+    except (AttributeError, TypeError):
+        # The draft's own check covers neither, and the library trusts both.
+        raise ValueError("not a JSON Schema: $schema is not a URL, or a $ref leads to what is no schema") from None
     return Schema(text, registry)
 
 
@@ -49,16 +53,19 @@ def _check_parts(root: Resource[Any], registry: Registry[Any]) -> None:
                 Regex(pattern)
             except ValueError as error:
                 raise ValueError(f'the pattern "{pattern}" is not valid in RE2: {error}') from None
-        pending += [(inner, resolver.in_subresource(inner)) for inner in resource.subresources()]
+        inside = [inner for inner in resource.subresources() if isinstance(inner.contents, dict)]
+        pending += [(inner, resolver.in_subresource(inner)) for inner in inside]
         if isinstance(reference := part.get("$ref"), str) and not reference.startswith(_BUILT_IN):
             try:
                 target = resolver.lookup(reference)
-            except Unresolvable as error:
+            except (Unresolvable, ValueError) as error:
                 raise ValueError(f'cannot follow the $ref "{reference}": {_reason(error)}') from None
             pending.append((DRAFT7.create_resource(target.contents), target.resolver))
 
 
-def _reason(error: BaseException | None) -> str:
-    while error and not isinstance(error, ValueError):
-        error = error.__cause__
-    return str(error or "the schema has no such part")
+def _reason(error: BaseException) -> str:
+    """What `find` said, which the library wraps in errors of its own."""
+    cause = error.__cause__
+    while cause and not isinstance(cause, ValueError):
+        cause = cause.__cause__
+    return str(cause or "the schema has no such part")

@@ -77,7 +77,7 @@ class MessageType:
     def __init__(self, descriptor: Any) -> None:
         self._name = descriptor.full_name
         self._pool = descriptor.file.pool
-        self._new = message_factory.GetMessageClass(descriptor)
+        self._new: Any = message_factory.GetMessageClass(descriptor)
 
     def decode(self, data: bytes, *, proto_names: bool = False, unpopulated: bool = False) -> Value:
         try:

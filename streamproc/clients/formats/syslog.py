@@ -29,7 +29,7 @@ class _Line:
     def __init__(self, data: bytes) -> None:
         try:
             self.text = data.decode()
-        except UnicodeError as error:
+        except UnicodeDecodeError as error:
             raise ValueError(f"not a syslog line: byte {error.start + 1} is not UTF-8") from None
         self.position = 0
 
