@@ -12,7 +12,7 @@ from benchmarks.harness import STREAMPROC, Usage, in_turn, machine, measure
 from benchmarks.orders import RESHAPE, write_orders
 
 MAPPING = {"mapping": RESHAPE}
-NOOP = {"noop": {}}
+NOOP: dict[str, Any] = {"noop": {}}
 
 PIPELINES: dict[str, list[Any]] = {
     "The mapping alone": [MAPPING],
