@@ -29,6 +29,10 @@ if __name__ == "__main__":
     print(machine())
     with TemporaryDirectory() as name:
         write_orders(Path(name, "in.jsonl"))
-        variants = {"port and metrics": PORT, "port, no metrics": PORT | {"metrics": {"none": {}}}, "neither": {}}
+        variants: dict[str, dict[str, Any]] = {
+            "port and metrics": PORT,
+            "port, no metrics": PORT | {"metrics": {"none": {}}},
+            "neither": {},
+        }
         contenders = {title: partial(run, Path(name), blocks) for title, blocks in variants.items()}
         report("File, filter and reshape, file", in_turn(contenders, rounds=9), "port and metrics")
