@@ -31,18 +31,19 @@ PIPELINES: dict[str, list[Any]] = {
 
 
 def compare(folder: Path) -> None:
-    digests = set()
+    digests: dict[str, str] = {}
 
-    def run(processors: list[Any]) -> Usage:
+    def run(name: str) -> Usage:
         ends = {"input": {"file": {"paths": ["in.jsonl"]}}, "output": {"file": {"path": "out.jsonl"}}}
-        (folder / "config.yaml").write_bytes(orjson.dumps(ends | {"pipeline": {"processors": processors}}))
+        (folder / "config.yaml").write_bytes(orjson.dumps(ends | {"pipeline": {"processors": PIPELINES[name]}}))
         usage = measure([*STREAMPROC, "-c", "config.yaml"], folder)
-        digests.add(digest(folder / "out.jsonl"))
+        if name not in digests:
+            digests[name] = digest(folder / "out.jsonl")
         (folder / "out.jsonl").unlink()
         return usage
 
-    results = in_turn({name: partial(run, processors) for name, processors in PIPELINES.items()}, rounds=3)
-    if len(digests) != 1:
+    results = in_turn({name: partial(run, name) for name in PIPELINES}, rounds=3)
+    if len(set(digests.values())) != 1:
         raise SystemExit("the outputs differ")
     alone = results["The mapping alone"]
     print("\n### Control flow\n\n| | CPU s | Relative CPU |\n|---|--:|--:|")
