@@ -55,7 +55,7 @@ def command(options: Options, text: str | None, file: Path | None, raw: bool, pr
 def _compile(options: Options, text: str, file: Path | None) -> Mapping:
     registry, report = options.loader.registry, Report()
     source = read_source(file, report) if file else Source("<mapping>", text)
-    mapping = source and compile_mapping(source, file.parent if file else Path(), registry, report)
+    mapping = compile_mapping(source, file.parent if file else Path(), registry, report) if source else None
     for diagnostic in report.diagnostics:
         click.echo(diagnostic, err=True)
     if mapping is None:

@@ -39,7 +39,8 @@ def command(options: Options, paths: tuple[str, ...], level: Any) -> None:
     files = config_files([*paths, *([str(options.config)] if options.config else [])])
     if not files:
         raise click.UsageError("name a file, folder or glob to test")
-    log = open_log(Logger(level=level or options.log_level or "OFF"), Clock())
+    level = level or options.log_level or "OFF"
+    log = open_log(Logger(level=level), Clock())
     counts: Counter[str] = Counter()
     for file in with_companions(files):
         report = Report()

@@ -12,7 +12,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec
 from pathlib import Path
 from types import FrameType
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 from warnings import catch_warnings
 
 from streamproc.core.errors import FatalError, Remark, TextError, did_you_mean
@@ -104,7 +104,7 @@ class Module(Parsed):
             return getattr(sys.modules[self.package], "__spec__", None)
         return find_spec(self.package) or PathFinder.find_spec(self.package, self._folders) or self._refuse_missing()
 
-    def _refuse_missing(self) -> None:
+    def _refuse_missing(self) -> NoReturn:
         hint = "install it where streamproc is installed, or put it beside the config"
         raise TextError(Remark(f'there is no Python module "{self.name}"', 0, len(self.name), hint))
 

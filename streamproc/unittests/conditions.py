@@ -119,7 +119,7 @@ def _diff(wanted: bytes, got: bytes) -> str:
     left, right = wanted.split(b"\n"), got.split(b"\n")
     if wanted.split() == got.split():
         left, right = ([line.replace(b" ", "·".encode()) + b"$" for line in side] for side in (left, right))
-    changes = unified_diff(*([_printable(line) for line in side] for side in (left, right)), lineterm="")
+    changes = unified_diff(list(map(_printable, left)), list(map(_printable, right)), lineterm="")
     lines = ["..." if line.startswith("@@") else f"{line[0]} {_cut(line[1:])}" for line in islice(changes, 3, None)]
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = [f"... and {len(lines) - _MOST_LINES} more lines"]

@@ -47,7 +47,8 @@ def _aes(data: bytes, scheme: str, key: bytes, iv: bytes, encrypt: bool) -> byte
     mode: Any = {"ctr": modes.CTR, "cbc": modes.CBC, "ofb": OFB}[scheme]
     cipher = Cipher(algorithms.AES(key), mode(iv))
     stream = cipher.encryptor() if encrypt else cipher.decryptor()
-    return stream.update(data) + stream.finalize()
+    result: bytes = stream.update(data) + stream.finalize()
+    return result
 
 
 @method(
