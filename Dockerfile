@@ -5,7 +5,7 @@ FROM ${BASE} AS build
 RUN python3 -m venv /opt/streamproc
 COPY pyproject.toml README.md LICENSE /source/
 COPY streamproc /source/streamproc
-RUN /opt/streamproc/bin/pip install --no-cache-dir /source
+RUN /opt/streamproc/bin/pip install --no-cache-dir '/source[query]'
 
 FROM ${BASE}
 RUN useradd --uid 10001 --create-home --home-dir /var/lib/streamproc streamproc
