@@ -42,7 +42,8 @@ class Workflow(NestingProcessor, name="workflow"):
 
     @property
     def _labels(self) -> list[str]:
-        names = [*self.branch_resources, *(name for tier in self.order for name in tier)]
+        # Names go into messages, where a subclass of str is no value.
+        names = [*map(str, self.branch_resources), *(name for tier in self.order for name in tier)]
         return [name for name in dict.fromkeys(names) if name not in self.branches]
 
     def problems(self) -> Iterable[Problem]:

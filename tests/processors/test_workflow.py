@@ -107,3 +107,10 @@ def test_order_cannot_lead_back_to_the_workflow():
 )
 def test_what_a_request_reads(text, target):
     assert tuple(target.split(".")) in read(Mapping.parse(text))
+
+
+def test_record_that_names_a_resource_can_be_written():
+    shared = {"label": "shared", "branch": branch("this", "root", "root.s = this + 1")}
+    assert run(config({"branch_resources": ["shared"]}, shared)).payloads == [
+        b'{"meta":{"workflow":{"succeeded":["shared"]}},"s":2}'
+    ]
