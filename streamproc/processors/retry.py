@@ -1,4 +1,4 @@
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import field
 from typing import ClassVar
@@ -48,13 +48,14 @@ class Retry(NestingProcessor, name="retry"):
         clock, backoff = context.clock, self.backoff
 
         async def persist(chunk: Chunk) -> Chunk:
-            detour = Detour(chunk.with_messages([message.with_error(None) for message in chunk.messages]))
+            detour = _Attempts(chunk.with_messages([message.with_error(None) for message in chunk.messages]))
             delays = growing_delays(backoff.initial_interval, backoff.max_interval)
             began, failures, paused = clock.elapsed(), 0, 0.0
             while _has_failed(result := await detour.through(chain, detour.start)):
                 failures, delay = failures + 1, next(delays)
                 if failures == self.max_retries or 0 < backoff.max_elapsed_time < clock.elapsed() + delay - began:
                     break
+                detour.undo_attempt()
                 paused += delay
                 await clock.sleep(delay)
             record = {"retry_count": failures, "backoff_duration": round(paused * NANOS)}
@@ -62,6 +63,22 @@ class Retry(NestingProcessor, name="retry"):
 
         async with open_chain(self.processors, context) as chain:
             yield side_by_side(persist) if self.parallel else singly(batch_by_batch(persist))
+
+
+class _Attempts(Detour):
+    """Takes back what a failed attempt noted, so that a `dedupe` does not drop the next as its duplicate."""
+
+    def __init__(self, chunk: Chunk) -> None:
+        super().__init__(chunk)
+        self._undos: list[Callable[[], None]] = []
+
+    def if_failed(self, position: int, undo: Callable[[], None]) -> None:
+        self._undos.append(undo)
+        super().if_failed(position, undo)
+
+    def undo_attempt(self) -> None:
+        while self._undos:
+            self._undos.pop()()
 
 
 def _has_failed(result: Chunk) -> bool:

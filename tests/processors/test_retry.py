@@ -40,3 +40,22 @@ def test_pauses_grow_until_the_time_is_up(parallel, seconds):
 def test_reject_strategy_is_off(processor):
     text = f"{{error_handling: {{strategy: reject}}, pipeline: {{processors: [{{{processor}}}]}}}}"
     assert "the strategy is off" in problems(text)
+
+
+@pytest.mark.parametrize("parallel", [False, True])
+def test_dedupe_does_not_take_an_attempt_for_a_duplicate(parallel):
+    result = run(f"""
+        input: {{numbers: {{count: 4, batch_size: 2}}}}
+        cache_resources: [{{label: seen, memory: {{}}}}]
+        pipeline:
+          processors:
+            - retry:
+                parallel: {parallel}
+                processors:
+                  - dedupe: {{cache: seen, key: "${{! this % 2 }}"}}
+                  - mapping: root = if this == 2 && counter() < 3 {{ throw("not yet") }}
+    """)
+    assert [(each.value, each.meta["retry_count"], each.error) for each in result.messages] == [
+        (1, 0, None),
+        (2, 2, None),
+    ]
