@@ -25,6 +25,15 @@ class CacheReader:
         return True
 
 
+class DatabaseUser:
+    """Marks a processor that runs SQL."""
+
+    @property
+    def database_use(self) -> tuple[str, bool]:
+        """What names the database, and whether it may be written."""
+        raise NotImplementedError
+
+
 class TakingTurns(Relay):
     async def send(self, chunk: Chunk) -> None:
         for span in chunk.spans():
@@ -33,10 +42,17 @@ class TakingTurns(Relay):
 
 
 def must_take_turns(processors: Sequence[Component], context: Context) -> bool:
-    """Whether one of the processors is a throttle, or may write a cache that another uses."""
+    """Whether one of the processors is a throttle, or may write a cache or a database that another uses."""
     parts = list(_parts_of(list(processors), context))
-    uses = [use for part in parts for use in _cache_uses(part)]
-    return any(isinstance(part, Throttle) for part in parts) or any(
+    return (
+        any(isinstance(part, Throttle) for part in parts)
+        or _clash([use for part in parts for use in _cache_uses(part)])
+        or _clash([part.database_use for part in parts if isinstance(part, DatabaseUser)])
+    )
+
+
+def _clash(uses: Sequence[tuple[str, bool]]) -> bool:
+    return any(
         writes and (label == other or _ANY_CACHE in (label, other))
         for (label, writes), (other, _) in permutations(uses, 2)
     )

@@ -13,13 +13,7 @@ class Sql(OldSpelling, BatchingOutput, name="sql"):
 
     @property
     def as_sql_raw(self) -> SqlRaw:
-        return SqlRaw(
-            driver=self.driver,
-            dsn=self.data_source_name,
-            query=self.query,
-            args_mapping=self.args_mapping,
-            max_in_flight=self.max_in_flight,
-        )
+        return SqlRaw(**self.shared_fields, max_in_flight=self.max_in_flight)
 
     def open(self, context: Context) -> AbstractAsyncContextManager[Writer]:
         return self.as_sql_raw.open(context)

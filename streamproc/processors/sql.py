@@ -1,11 +1,12 @@
 from contextlib import AbstractAsyncContextManager
 
 from streamproc.clients.sql.old_spelling import OldSpelling
+from streamproc.core.turns import DatabaseUser
 from streamproc.plugin import Context, Processor, Step
 from streamproc.processors.sql_raw import SqlRaw
 
 
-class Sql(OldSpelling, Processor, name="sql"):
+class Sql(OldSpelling, DatabaseUser, Processor, name="sql"):
     """The older form of `sql_raw`."""
 
     unsafe_dynamic_query: bool = False
@@ -17,13 +18,14 @@ class Sql(OldSpelling, Processor, name="sql"):
     @property
     def as_sql_raw(self) -> SqlRaw:
         return SqlRaw(
-            driver=self.driver,
-            dsn=self.data_source_name,
-            query=self.query,
-            args_mapping=self.args_mapping,
+            **self.shared_fields,
             unsafe_dynamic_query=self.unsafe_dynamic_query,
             exec_only=self.result_codec == "none",
         )
+
+    @property
+    def database_use(self) -> tuple[str, bool]:
+        return self.as_sql_raw.database_use
 
     def open(self, context: Context) -> AbstractAsyncContextManager[Step]:
         return self.as_sql_raw.open(context)

@@ -63,3 +63,30 @@ def test_connection_limits(postgres, limit, connections):
     source = "input: {numbers: {count: 4, chunk_size: 1, interval: 10s}}\n"
     result = through("sql_raw", on(postgres, query="SELECT pg_backend_pid()", **limit), source)
     assert len(set(result.payloads)) == connections
+
+
+def test_query_sees_what_earlier_messages_wrote(db):
+    db.sql("CREATE TABLE t (n int)")
+    count = on(db, table="t", columns=["count(*) AS n"])
+    result = run(f"""
+        {numbers(3)}
+        pipeline:
+          processors:
+            - branch: {{processors: [sql_select: {count}], result_map: root = this.0.n}}
+            - sql_insert: {on(db, table="t", columns=["n"], args_mapping="[this]")}
+    """)
+    assert result.values == [0, 1, 2]
+
+
+def test_changes_in_different_cases_keep_their_order(sqlite):
+    sqlite.sql("CREATE TABLE t (n int)")
+    run(f"""
+        {numbers(3)}
+        pipeline:
+          processors:
+            - switch:
+                - check: this != 2
+                  processors: [sql_insert: {on(sqlite, table="t", columns=["n"], args_mapping="[this]")}]
+                - processors: [sql: {{driver: sqlite, data_source_name: "{sqlite.dsn}", query: DELETE FROM t}}]
+    """)
+    assert sqlite.sql("SELECT n FROM t") == [(3,)]

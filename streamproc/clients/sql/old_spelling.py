@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 from streamproc.plugin import Mapping, Problem, Secret, Settings
 
@@ -18,6 +19,16 @@ class OldSpelling(Settings):
 
     args_mapping: Mapping | None = None
     """An array with a value for each placeholder."""
+
+    @property
+    def shared_fields(self) -> dict[str, Any]:
+        """These fields, under the names that `sql_raw` gives them."""
+        return {
+            "driver": self.driver,
+            "dsn": self.data_source_name,
+            "query": self.query,
+            "args_mapping": self.args_mapping,
+        }
 
     @property
     def as_sql_raw(self) -> Settings:

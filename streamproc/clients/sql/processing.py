@@ -1,5 +1,6 @@
 """What the SQL processors do."""
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -8,13 +9,19 @@ from streamproc.clients.sql.database import Database
 from streamproc.clients.sql.statements import Statements
 from streamproc.clients.sql.work import Work
 from streamproc.core.backoff import growing_delays
+from streamproc.core.turns import DatabaseUser
 from streamproc.plugin import Chunk, Context, Processor, Step
 
 _LONGEST_OUTAGE = 30.0
 """Seconds to wait for the database, which outlasts a restart. After that, messages are flagged until it is back."""
+_ONE_SELECT = re.compile(r"\s*select\b[^;]*;?\s*", re.I)
 
 
-class SqlProcessor(Statements, Processor):
+class SqlProcessor(Statements, DatabaseUser, Processor):
+    @property
+    def database_use(self) -> tuple[str, bool]:
+        return self.dsn, not _ONE_SELECT.fullmatch(self.sql)
+
     @property
     def keeps_rows(self) -> bool:
         """Whether the rows of the result replace the message."""
