@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from streamproc.bloblang import BodiesLoop
+from streamproc.clients.bodies import map_all
 from streamproc.core.detour import Detour
 from streamproc.plugin import (
     Chunk,
@@ -153,15 +154,8 @@ async def open_branch(settings: BranchSettings, context: Context) -> AsyncIterat
 def _run(
     loop: BodiesLoop, bodies: Sequence[Value], origins: Sequence[int], what: str
 ) -> tuple[list[Value], list[int], Reasons]:
-    results: list[Value] = []
-    sources: list[int] = []
-    reasons: Reasons = {}
-    start = 0
-    while failure := loop(bodies, start, results, sources):
-        index, error = failure
-        reasons[origins[index]] = f"{what} mapping failed: {error}"
-        start = index + 1
-    return results, sources, reasons
+    results, sources, errors = map_all(loop, bodies)
+    return results, sources, {origins[index]: f"{what} mapping failed: {error}" for index, error in errors.items()}
 
 
 def _aligned(detour: Detour, requests: Chunk, results: Chunk) -> tuple[Chunk, Reasons]:

@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar
 
 from streamproc.bloblang import BodiesLoop, BoundMapping
 from streamproc.bloblang.values import DELETED, mismatch
+from streamproc.clients.bodies import map_all
 from streamproc.core import json
 from streamproc.core.detour import Detour
 from streamproc.core.message import NotJSON
@@ -105,13 +106,10 @@ def _verdicts(check: BoundMapping, piece: Chunk, documents: Sequence[Value] | No
 
 
 def _verdicts_on_bodies(loop: BodiesLoop, bodies: Sequence[Value]) -> list[Verdict]:
-    results: list[Value] = []
-    sources: list[int] = []
+    results, sources, errors = map_all(loop, bodies)
     verdicts: list[Verdict] = [_verdict(None)] * len(bodies)
-    start = 0
-    while failure := loop(bodies, start, results, sources):
-        index, verdicts[index] = failure
-        start = index + 1
+    for index, error in errors.items():
+        verdicts[index] = error
     for index, result in zip(sources, results, strict=True):
         verdicts[index] = result if type(result) is bool else _verdict(Message.of(result))
     return verdicts
