@@ -20,8 +20,8 @@ from streamproc.plugin import (
 class Log(Processor, name="log"):
     """Write a log line for each message, and pass it on unchanged."""
 
-    level: Literal["FATAL", "ERROR", "WARN", "INFO", "DEBUG", "TRACE"] = "INFO"
-    """The level of the line."""
+    level: Literal["FATAL", "ERROR", "WARN", "INFO", "DEBUG", "TRACE", "ALL"] = "INFO"
+    """The level of the line. `ALL` is the same as `TRACE`."""
 
     message: Interpolation = field(default_factory=lambda: Interpolation.parse(""))
     """The text of the line."""
@@ -34,6 +34,7 @@ class Log(Processor, name="log"):
 
     @asynccontextmanager
     async def open(self, context: Context) -> AsyncIterator[Step]:
+        level = LEVELS["TRACE" if self.level == "ALL" else self.level]
         text = self.message.bind(context)
         mapping = self.fields_mapping.bind(context) if self.fields_mapping else None
         fields = {name: value.bind(context) for name, value in self.fields.items()}
@@ -44,7 +45,7 @@ class Log(Processor, name="log"):
                 if not isinstance(mapped, dict):
                     raise MappingError("fields_mapping must give an object")
                 filled = {name: value.text(message, batch, index) for name, value in fields.items()}
-                context.log.write(LEVELS[self.level], text.text(message, batch, index), mapped | filled)
+                context.log.write(level, text.text(message, batch, index), mapped | filled)
             except MappingError as error:
                 # As in Bento, a log line that cannot be made does not flag the message.
                 context.log.error(f"cannot make the log line: {error}")

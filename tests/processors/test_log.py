@@ -41,3 +41,9 @@ def test_level_filters():
 def test_line_that_cannot_be_made_is_reported_without_flagging():
     [line] = logged("{log: {fields_mapping: root = 5}}")
     assert "must give an object" in line
+
+
+def test_all_is_trace():
+    assert logged("{log: {level: ALL, message: hi}}", "{level: debug}") == []
+    [line] = logged("{log: {level: ALL, message: hi}}", "{level: trace}")
+    assert line.startswith("level=trace msg=hi")
