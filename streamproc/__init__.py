@@ -30,22 +30,33 @@ __all__ = [
     "validate",
 ]
 
-
-def load(path: str | Path, *, plugins: Iterable[str | Path] = (), env: Mapping[str, str] = os.environ) -> Config:
-    """The config in a file. Raises `ConfigError`, which lists every problem."""
-    return _checked(Loader(Registry(plugins), env).load_file(Path(path)))
+_Paths = Iterable[str | Path]
 
 
-def loads(text: str, *, plugins: Iterable[str | Path] = (), env: Mapping[str, str] = os.environ) -> Config:
+def load(
+    path: str | Path, *, resources: _Paths = (), plugins: _Paths = (), env: Mapping[str, str] = os.environ
+) -> Config:
+    """The config in a file. Raises `ConfigError`, which lists every problem.
+
+    `resources` are files whose resources are added, as with `-r`.
+    """
+    return _checked(_loader(resources, plugins, env).load_file(Path(path)))
+
+
+def loads(text: str, *, resources: _Paths = (), plugins: _Paths = (), env: Mapping[str, str] = os.environ) -> Config:
     """`load`, from YAML text."""
-    return _checked(Loader(Registry(plugins), env).load_text(text))
+    return _checked(_loader(resources, plugins, env).load_text(text))
 
 
 def validate(
-    path: str | Path, *, plugins: Iterable[str | Path] = (), env: Mapping[str, str] = os.environ
+    path: str | Path, *, resources: _Paths = (), plugins: _Paths = (), env: Mapping[str, str] = os.environ
 ) -> list[Diagnostic]:
     """The errors and warnings of a config file. No connection is opened."""
-    return Loader(Registry(plugins), env).load_file(Path(path)).diagnostics
+    return _loader(resources, plugins, env).load_file(Path(path)).diagnostics
+
+
+def _loader(resources: _Paths, plugins: _Paths, env: Mapping[str, str]) -> Loader:
+    return Loader(Registry(plugins), env, resource_files=list(map(Path, resources)))
 
 
 def _checked(loaded: Loaded) -> Config:

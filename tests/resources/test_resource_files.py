@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from streamproc.config.loader import Loader
+from streamproc import load, loads, validate
 from tests.support.running import ROOT, streamproc, write_config
 
 MAIN = """
@@ -28,7 +28,7 @@ def files():
 
 def problems(*more):
     files = [*sorted(Path("shared").glob("*.yaml")), *map(Path, more)]
-    return "\n".join(map(str, Loader(resource_files=files).load_file(Path("config.yaml")).diagnostics))
+    return "\n".join(map(str, validate("config.yaml", resources=files)))
 
 
 def test_run_takes_globs_that_overlap_and_match_the_config():
@@ -105,3 +105,9 @@ def test_example():
     names = {"de": "Germany", "fr": "France", "us": "United States"}
     printed = streamproc("-c", "configs/resources-orders.yaml").stdout.splitlines()
     assert list(map(json.loads, printed)) == [{"order": id, "country": names.get(c, c)} for c, id in firsts.items()]
+
+
+def test_from_python():
+    files = ["shared/greet.yaml", Path("shared/shout.yaml")]
+    for config in load("config.yaml", resources=files), loads(Path("config.yaml").read_text(), resources=files):
+        assert [resource.label for resource in config.processor_resources] == ["greet", "shout"]
