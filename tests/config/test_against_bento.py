@@ -25,27 +25,53 @@ def ask_bento(*arguments):
     return subprocess.run([os.environ["BENTO_BIN"], *arguments], check=True, capture_output=True, text=True).stdout
 
 
-def unknown_fields(specs, block, path):
+def bentos_fields():
+    """Each field that Bento has in a block that we have: its path, its spec, and our block."""
+    specs = json.loads(ask_bento("list", "--format", "json-full"))
+    yield from fields_in(specs["config"], block_of(Config), "root")
+    for kind in KINDS:
+        for spec in specs[f"{kind.replace('_', '-')}s"]:
+            if component := REGISTRY.find(kind, spec["name"]):
+                yield from fields_in(spec["config"].get("children", []), block_of(component), f"{kind}.{spec['name']}")
+
+
+def fields_in(specs, block, path):
     if block and block.settings.inline:
         block = inner_block(block.fields[block.settings.inline].shape)
     for spec in specs if block else ():
         name = spec["name"]
+        yield f"{path}.{name}", spec, block
         if name in block.fields:
-            yield from unknown_fields(spec.get("children", []), inner_block(block.fields[name].shape), f"{path}.{name}")
-        elif name not in block.settings.lacks:
-            yield f"{path}.{name}"
+            yield from fields_in(spec.get("children", []), inner_block(block.fields[name].shape), f"{path}.{name}")
 
 
 @needs_bento
 def test_each_of_bentos_fields_is_either_had_or_declared_lacking():
-    specs = json.loads(ask_bento("list", "--format", "json-full"))
-    unknown = list(unknown_fields(specs["config"], block_of(Config), "root"))
-    for kind in KINDS:
-        for spec in specs[f"{kind.replace('_', '-')}s"]:
-            if component := REGISTRY.find(kind, spec["name"]):
-                fields = spec["config"].get("children", [])
-                unknown += unknown_fields(fields, block_of(component), f"{kind}.{spec['name']}")
+    unknown = [
+        path for path, spec, block in bentos_fields() if spec["name"] not in {*block.fields, *block.settings.lacks}
+    ]
     assert unknown == []
+
+
+@needs_bento
+def test_field_with_a_default_in_bento_is_required_only_if_bento_cannot_start_with_it():
+    without = {
+        "processor.protobuf.import_paths": "protobuf: {operator: to_json, message: a.B}",
+        "processor.switch.processors": "switch: [{check: this.a}]",
+        "processor.while.check": "while: {processors: [noop: {}]}",
+        "processor.xml.operator": "xml: {}",
+    }
+    assert without.keys() == {
+        path
+        for path, spec, block in bentos_fields()
+        if "default" in spec and (field := block.fields.get(spec["name"])) and field.required
+    }
+    write_config('syntax = "proto3"; package a; message B {}', "b.proto")
+    for processor in without.values():
+        path = write_config(f"{{http: {{enabled: false}}, pipeline: {{processors: [{processor}]}}}}")
+        command = [os.environ["BENTO_BIN"], "--chilled", "-c", path]
+        done = subprocess.run(command, input="", capture_output=True, text=True, timeout=60)
+        assert "failed to init processor" in done.stdout + done.stderr
 
 
 @needs_bento
