@@ -26,7 +26,7 @@ from streamproc.config.scalars import (
 from streamproc.config.shape import Invalid, Schema, Shape, Site, read_all
 from streamproc.core.component import Component
 from streamproc.core.errors import did_you_mean, nearest
-from streamproc.core.fields import BESIDE, DURATION, HIDDEN, Parsed, Reference, Secret, Settings, Within
+from streamproc.core.fields import BESIDE, DURATION, HIDDEN, NOT_GIVEN, Parsed, Reference, Secret, Settings, Within
 from streamproc.core.registry import KINDS, PluginError
 
 Given = dict[str, tuple[Scalar, Node]]
@@ -72,9 +72,13 @@ class Field:
         return self.declared.default is dataclasses.MISSING and self.declared.default_factory is dataclasses.MISSING
 
     @property
+    def has_default(self) -> bool:
+        return not self.required and self.declared.default is not NOT_GIVEN
+
+    @property
     def default(self) -> Any:
         """As a config would spell it; None if there is none."""
-        if self.required:
+        if not self.has_default:
             return None
         make = self.declared.default_factory
         return self.shape.show(self.declared.default if make is dataclasses.MISSING else make())
@@ -142,7 +146,7 @@ class Block(Shape):
     def build(self, given: Given, site: Site, outer: Site, **hidden: Any) -> Any:
         readers = {}
         for name, field in self.fields.items():
-            if name in given and (field.required or not _is_unset(given[name][1], field.shape)):
+            if name in given and not (field.has_default and _is_unset(given[name][1], field.shape)):
                 key, node = given[name]
                 inner = site if name == self.settings.inline else (outer if field.beside else site).at(name, key.span)
                 readers[field.declared.name] = partial(field.shape.read, node, inner)
@@ -158,6 +162,12 @@ class Block(Shape):
         return settings
 
     def schema(self) -> Schema:
+        if any(self is _innermost(field.shape) for field in self.fields.values()):
+            SELF_CONTAINING[self.settings.__name__] = self
+            return {"$ref": f"#/$defs/{self.settings.__name__}"}
+        return self.definition()
+
+    def definition(self) -> Schema:
         fields = self.own_fields
         if self.settings.inline:
             return fields[self.settings.inline].shape.schema()
@@ -186,6 +196,12 @@ class Block(Shape):
 
 
 _BLOCKS: dict[type[Settings], Block] = {}
+SELF_CONTAINING: dict[str, Block] = {}
+"""The blocks that a schema has referred to by name, since written out they would have no end."""
+
+
+def _innermost(shape: Shape) -> Shape:
+    return _innermost(shape.item) if isinstance(shape, ListOf | MapOf | Optional) else shape
 
 
 def block_of(settings: type[Settings]) -> Block:

@@ -1,6 +1,6 @@
 """The JSON Schema of a config, for editors."""
 
-from streamproc.config.blocks import block_of
+from streamproc.config.blocks import SELF_CONTAINING, block_of
 from streamproc.config.docstrings import summary
 from streamproc.config.model import Config
 from streamproc.config.shape import VARIABLE, Schema
@@ -14,7 +14,8 @@ def config_schema(registry: Registry) -> Schema:
         "title": "streamproc config",
         **block_of(Config).schema(),
         "patternProperties": {"^x-": {"description": "A place for YAML anchors."}},
-        "$defs": {kind: _any_of(registry, kind) for kind in KINDS},
+        "$defs": {kind: _any_of(registry, kind) for kind in KINDS}
+        | {name: block.definition() for name, block in SELF_CONTAINING.items()},
     }
 
 

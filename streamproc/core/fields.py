@@ -94,6 +94,7 @@ class Marker:
 DURATION = Marker("duration")
 BESIDE = Marker("written beside the component's name, not under it")
 HIDDEN = Marker("filled in by the loader")
+NOT_GIVEN = Marker("the default of a field in which null is a value")
 
 Duration: TypeAlias = Annotated[float, DURATION]
 """Seconds, written like `1m30s`. In `Duration | None`, an empty string means None."""
