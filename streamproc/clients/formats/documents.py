@@ -1,7 +1,10 @@
 """Payloads that are JSON documents and nothing else."""
 
+from collections.abc import Callable
+
+from streamproc.bloblang.values import DELETED, NOTHING, Outcome
 from streamproc.core import json
-from streamproc.plugin import Message, Value
+from streamproc.plugin import Chunk, Context, Message, Step, Value, each_message
 
 
 def with_document(message: Message, value: Value) -> Message:
@@ -12,3 +15,42 @@ def with_document(message: Message, value: Value) -> Message:
 def document_of(message: Message) -> Value:
     """`message.value` by way of its text, in which the bytes and timestamps that a mapping left are strings."""
     return message.with_data(message.data).value
+
+
+def each_document(context: Context, transform: Callable[[Value], Outcome]) -> Step:
+    """A step from a function of one parsed payload. Where a chunk has bodies, it builds no messages.
+
+    `NOTHING` leaves the payload as it is and `DELETED` drops it. If the function raises, the message is flagged.
+    """
+
+    def process(message: Message) -> Message | None:
+        result = transform(message.value)
+        return None if result is DELETED else message if result is NOTHING else with_document(message, result)
+
+    by_message = each_message(context, process)
+
+    async def step(chunk: Chunk) -> Chunk:
+        if chunk.bodies is None:
+            return await by_message(chunk)
+        results: list[Value] = []
+        sources: list[int] = []
+        errors: dict[int, Exception] = {}
+        for source, body in enumerate(chunk.bodies):
+            try:
+                try:
+                    document = json.decode(body) if type(body) is bytes else body
+                except json.DECODE_ERRORS:
+                    document = Message(body).value  # Raises, in the words that a message would.
+                if (result := transform(document)) is DELETED:
+                    continue
+            except Exception as error:
+                errors[len(results)], result = error, NOTHING
+            results.append(body if result is NOTHING else json.encode(result) if type(result) is str else result)
+            sources.append(source)
+        chunk = chunk.with_bodies(results, sources)
+        if not errors:
+            return chunk
+        messages = enumerate(chunk.messages)
+        return chunk.with_messages([context.flag(each, errors[i]) if i in errors else each for i, each in messages])
+
+    return step

@@ -1,0 +1,151 @@
+"""The Vector Remap Language. No other module knows of pyvrl."""
+
+import re
+import sys
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import ClassVar, Self
+
+import msgspec
+
+from streamproc.bloblang.values import DELETED, Outcome, mismatch
+from streamproc.clients.formats.documents import each_document, with_document
+from streamproc.core import json
+from streamproc.core.errors import Remark, TextError
+from streamproc.core.fields import Parsed
+from streamproc.plugin import Context, Extra, Message, Problem, Processor, Step, Value, each_message
+
+_EXTRA = Extra("vrl", "pyvrl")
+_NEWEST_PYTHON = 3, 12
+"""The last with wheels of pyvrl; the extra's marker in pyproject.toml says the same."""
+_DEEPEST = 80
+
+# pyvrl takes only an event and gives back only the last expression, so the program is framed.
+_PLAIN = "", "\n."
+_WITH_METADATA = "% = object!(.metadata); . = object!(.event); ", "\n[., %]"
+
+_TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|#[^\n]*|[.%]?[\w@]+|[][(){}%]""", re.S)
+_DIAGNOSTIC = re.compile(r"^error\[(E\d+)\]: (.*)\n *┌─ :(\d+):(\d+)\n((?:.+\n)*)", re.M)
+_LABEL = re.compile(r"^ +│[ │╭╰─]*(?:[-^']+(?: +|$))*(.*)", re.M)
+_BYTE_RANGE = re.compile(r" at \((\d+):\d+\)")
+
+
+class VrlProgram(Parsed):
+    def __init__(self, source: str) -> None:
+        self.source = source
+        if not source.strip():
+            raise ValueError('it is empty; "." leaves a message as it is')
+        _check_tokens(source)
+        self.uses_metadata = any(token.startswith("%") for token in _TOKEN.findall(source))
+        self._before, after = _WITH_METADATA if self.uses_metadata else _PLAIN
+        if _EXTRA.is_installed:
+            from pyvrl import Transform
+
+            try:
+                # Alone first, so that an error gives a place in what the user typed.
+                Transform(source)
+                self._remap = Transform(self._before + source + after).remap
+            except BaseException as error:
+                if not (isinstance(error, ValueError) or _is_panic(error)):
+                    raise
+                raise _diagnosed(str(error), source) from None
+
+    @classmethod
+    def parse(cls, text: str, folder: Path | None = None) -> Self:
+        return cls(text)
+
+    def run(self, event: Value) -> Outcome:
+        """The event as the program leaves it, or `DELETED`."""
+        try:
+            try:
+                result = self._remap(event)
+            except (TypeError, UnicodeError):
+                # It holds something that only a mapping makes, such as a timestamp.
+                result = self._remap(json.decode(json.encode(event)))
+        except OverflowError:
+            raise ValueError("an integer does not fit VRL's 64 bits; make it text first") from None
+        except ValueError as error:
+            reason = str(error).removeprefix("remap failure: ")
+            # Only a bare `abort` can be told from an error for certain, and an error must never drop a message.
+            if reason == "aborted":
+                return DELETED
+            raise ValueError(_BYTE_RANGE.sub(self._line_of, reason)) from None
+        except BaseException as error:
+            if _is_panic(error):
+                raise ValueError(f"VRL cannot handle a value: {error}") from None
+            raise
+        return msgspec.to_builtins(result)
+
+    def _line_of(self, place: re.Match[str]) -> str:
+        lines_before = (self._before + self.source).encode().count(b"\n", 0, int(place[1]))
+        return f" on line {lines_before + 1}"
+
+
+class Vrl(Processor, name="vrl"):
+    """Change each JSON message with a program in the Vector Remap Language, version 0.15. Needs the `vrl` extra.
+
+    `.` is the message and `%` its metadata. `abort` drops the message. After an error, or `abort "reason"`, it is
+    flagged and goes on unchanged.
+    """
+
+    inline: ClassVar[str] = "program"
+
+    program: VrlProgram
+
+    def problems(self) -> Iterable[Problem]:
+        if _EXTRA.is_installed or sys.version_info[:2] <= _NEWEST_PYTHON:
+            return _EXTRA.problems("vrl")
+        newest, this = ("{}.{}".format(*version) for version in (_NEWEST_PYTHON, sys.version_info))
+        message = f"vrl needs the vrl extra, which exists for Python up to {newest}, and this is {this}"
+        return [Problem(message, hint=f"under Python {newest}, {_EXTRA.remedy}; or use a mapping")]
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Step]:
+        if self.program.uses_metadata:
+            yield each_message(context, self._with_metadata)
+        else:
+            yield each_document(context, self.program.run)
+
+    def _with_metadata(self, message: Message) -> Message | None:
+        if type(message.value) is not dict:
+            raise mismatch(message.value, "an object")
+        shown = json.decode(json.encode(dict(message.meta)))
+        if (result := self.program.run({"event": message.value, "metadata": shown})) is DELETED:
+            return None
+        event, meta = result
+        if type(meta) is not dict:
+            raise mismatch(meta, "an object as the metadata")
+        # What the program left alone keeps its type, which VRL may not have.
+        untouched = {
+            name: message.meta[name] for name in shown if name in meta and repr(meta[name]) == repr(shown[name])
+        }
+        return with_document(message, event).with_only_meta(meta | untouched)
+
+
+def _is_panic(error: BaseException) -> bool:
+    """A panic in Rust is no `Exception`, and its class cannot be imported."""
+    return type(error).__name__ == "PanicException"
+
+
+def _check_tokens(source: str) -> None:
+    """Refuse what pyvrl would accept and then fail on, or overflow its stack with."""
+    depth = 0
+    for token in _TOKEN.finditer(source):
+        depth += (token[0] in ("(", "[", "{")) - (token[0] in (")", "]", "}"))
+        if depth > _DEEPEST:
+            raise TextError(Remark(f"the program is nested more than {_DEEPEST} levels deep", *token.span()))
+        if token[0] == "return":
+            raise TextError(Remark("return is not supported", *token.span(), "use if and else"))
+
+
+def _diagnosed(report: str, source: str) -> ValueError:
+    """VRL's report, with each error placed in the config."""
+    lines = source.split("\n")
+    remarks = []
+    for code, title, line, column, excerpt in _DIAGNOSTIC.findall(report):
+        start = sum(len(each) + 1 for each in lines[: int(line) - 1]) + int(column) - 1
+        marked = re.search(r"^ +│[ │-]*(\^+)", excerpt, re.M)
+        labels = "; ".join(filter(None, _LABEL.findall(excerpt))).replace(":; ", ": ")
+        remarks.append(Remark(f"{title} (VRL {code})", start, start + len(marked[1] if marked else "^"), labels))
+    return TextError(*remarks) if remarks else ValueError(" ".join(report.split()))
