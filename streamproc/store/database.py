@@ -1,9 +1,10 @@
-"""The one SQLite file in the data folder, which several processes may share."""
+"""The SQLite files in the data folder, which several processes may share."""
 
 import sqlite3
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 from streamproc.core.errors import FatalError, describe
@@ -38,30 +39,43 @@ class StateError(FatalError):
 class Database:
     def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
         self._connection = connection
+        self._turn = threading.Lock()
         self.path = path
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """All of the block or none of it, with no other writer in between. Do not await inside."""
-        with _explained(self.path), self._connection:
+        with self._turn, explained(self.path), self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
             yield self._connection
 
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        """The file as it is at the block's first statement. Other connections can write meanwhile."""
+        with self._turn, explained(self.path, sqlite3.Error), self._connection:
+            self._connection.execute("BEGIN")
+            yield self._connection
+
+
+def open_database(data_dir: Path) -> AbstractContextManager[Database]:
+    """Open `state.db`. A power cut may undo its last commits, which repeats work but loses none."""
+    return open_file(data_dir / "state.db", MIGRATIONS, durable=False)
+
 
 @contextmanager
-def open_database(data_dir: Path) -> Iterator[Database]:
-    """Open `state.db`, making it or bringing it up to date as needed."""
-    path = data_dir / "state.db"
-    with _explained(path):
-        data_dir.mkdir(parents=True, exist_ok=True)
-        connection = sqlite3.connect(path, timeout=_PATIENCE, isolation_level=None)
+def open_file(path: Path, migrations: list[list[str]], *, durable: bool) -> Iterator[Database]:
+    """Open a database for any thread, making it or bringing it up to date as needed."""
+    with explained(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        connection = sqlite3.connect(path, timeout=_PATIENCE, isolation_level=None, check_same_thread=False)
     with closing(connection):
-        with _explained(path):
+        with explained(path):
             _use_wal(connection)
-            # A power cut may then undo the last commits, which repeats work but loses none.
-            connection.execute("PRAGMA synchronous = NORMAL")
+            connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            (version,) = connection.execute("PRAGMA user_version").fetchone()
         database = Database(connection, path)
-        _migrate(database)
+        if version != len(migrations):
+            _migrate(database, migrations)
         yield database
 
 
@@ -78,23 +92,25 @@ def _use_wal(connection: sqlite3.Connection) -> None:
             time.sleep(0.01)
 
 
-def _migrate(database: Database) -> None:
+def _migrate(database: Database, migrations: list[list[str]]) -> None:
     with database.transaction() as sql:
         (version,) = sql.execute("PRAGMA user_version").fetchone()
-        if version > len(MIGRATIONS):
+        if version > len(migrations):
             raise StateError(
-                f"{database.path} has format version {version}, and this streamproc reads up to {len(MIGRATIONS)}; "
+                f"{database.path} has format version {version}, and this streamproc reads up to {len(migrations)}; "
                 "upgrade streamproc, or choose another --data-dir"
             )
-        for reached, statements in enumerate(MIGRATIONS[version:], version + 1):
+        for reached, statements in enumerate(migrations[version:], version + 1):
             for statement in statements:
                 sql.execute(statement)
             sql.execute(f"PRAGMA user_version = {reached}")
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def explained(path: Path, *errors: type[Exception]) -> Iterator[None]:
+    """Turn `errors`, by default those of SQLite and of the system, into a `StateError`."""
+    expected = errors or (sqlite3.Error, OSError)
     try:
         yield
-    except (sqlite3.Error, OSError) as error:
+    except expected as error:
         raise StateError(f"cannot keep state in {path}: {describe(error)}; check --data-dir") from None

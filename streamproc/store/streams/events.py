@@ -1,0 +1,147 @@
+"""Events on their way into a segment: checked, with their times read and the types of their fields noted."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from functools import lru_cache
+from typing import Annotated, Any
+
+import msgspec
+
+from streamproc.core import json
+from streamproc.core.values import Timestamp, Value
+from streamproc.store.streams.fields import TIMESTAMP, Fields, FieldType, type_of, widen
+
+MOST_FIELDS = 1000
+
+_RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)", re.ASCII)
+_NUMBER = re.compile(r"-?\d{1,30}(?:\.\d{1,30})?", re.ASCII)
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+_YEARS_1_TO_9999 = range(-62_135_596_800_000_000, 253_402_300_800_000_000)
+
+_INTEGER = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+_ACCEPTS: dict[FieldType, Any] = {
+    "null": None,
+    "boolean": bool | None,
+    "integer": _INTEGER | None,
+    "big integer": _INTEGER | None,
+    "float": float | None,
+    "string": str | float | bool | None,
+    "json": msgspec.Raw,
+}
+
+
+@dataclass
+class Events:
+    """JSON objects, each with its time in microseconds."""
+
+    documents: list[bytes] = field(default_factory=list)
+    times: list[int] = field(default_factory=list)
+    fields: Fields = field(default_factory=dict)
+    size: int = 0
+
+    def extend(self, other: "Events") -> None:
+        self.documents += other.documents
+        self.times += other.times
+        self.size += other.size
+        for name, seen in other.fields.items():
+            widen(self.fields, name, seen)
+
+
+def survey(documents: Sequence[bytes]) -> tuple[Fields, list[Value]]:
+    """The fields of all the documents, and the `_timestamp` of each. Raises `ValueError` if any is no event.
+
+    Most documents are like those before them. A decoder made for the fields so far confirms that without building
+    their values, and only a document that it refuses is looked at in Python.
+    """
+    fields: Fields = {}
+    stamps: list[Value] = []
+    if not all(map(bytes.isascii, documents)):
+        try:
+            b"\n".join(documents).decode()
+        except UnicodeError:
+            raise ValueError("the message is not JSON: it is not UTF-8") from None
+    for _ in range(min(8, len(documents) // 16)):
+        stamps.append(_note_fields(documents[len(stamps)], fields))
+        if not (decode := _decoder_for(tuple(fields.items()))):
+            break
+        with suppress(*json.DECODE_ERRORS):
+            # What was added before a refusal stays, and the refused document is the next to be looked at.
+            stamps.extend(decode(document).stamp for document in documents[len(stamps) :])
+            return fields, stamps
+    stamps += [_note_fields(document, fields) for document in documents[len(stamps) :]]
+    return fields, stamps
+
+
+def _note_fields(document: bytes, fields: Fields) -> Value:
+    try:
+        event = json.decode(document)
+    except json.DECODE_ERRORS as error:
+        raise ValueError(f"the message is not JSON: {error if document else 'it is empty'}") from None
+    if type(event) is not dict:
+        raise ValueError("the message is JSON, but not an object")
+    stamp = event.pop(TIMESTAMP, None)
+    if len(event) > MOST_FIELDS:
+        raise ValueError(f"the message has {len(event)} top-level fields, and the limit is {MOST_FIELDS}")
+    for name, value in event.items():
+        widen(fields, name, type_of(value))
+    return stamp
+
+
+@lru_cache(maxsize=256)
+def _decoder_for(fields: tuple[tuple[str, FieldType], ...]) -> Callable[[bytes], Any] | None:
+    if len(fields) > MOST_FIELDS:
+        return None
+    members = [(f"field{number}", _ACCEPTS[seen], None) for number, (_, seen) in enumerate(fields)]
+    names = {f"field{number}": name for number, (name, _) in enumerate(fields)} | {"stamp": TIMESTAMP}
+    try:
+        shape = msgspec.defstruct(
+            "Event", [*members, ("stamp", Any, None)], rename=names, forbid_unknown_fields=True, gc=False
+        )
+    except ValueError:
+        # msgspec takes no name with a quote, a backslash or a control character.
+        return None
+    return msgspec.json.Decoder(shape).decode
+
+
+def times_of(stamps: Sequence[Value], now: int) -> list[int]:
+    """Each in microseconds, and `now` for None. Raises `ValueError` if any is no time."""
+    kinds = set(map(type, stamps))
+    if kinds == {type(None)}:
+        return [now] * len(stamps)
+    if kinds == {int} and (scale := _scale_of(min(stamps))) == _scale_of(max(stamps)) and min(stamps) >= 0:
+        times = [stamp * scale // 1000 for stamp in stamps]
+        if max(times) in _YEARS_1_TO_9999:
+            return times
+    if kinds == {str}:
+        known = {stamp: _time_of(stamp) for stamp in set(stamps)}
+        return list(map(known.__getitem__, stamps))
+    return [now if stamp is None else _time_of(stamp) for stamp in stamps]
+
+
+def _scale_of(epoch: int | Decimal) -> int:
+    """Nanoseconds in the unit of an epoch number. Each unit is taken for the times from 1973 to 5138."""
+    size = abs(epoch)
+    return 10**9 if size < 10**11 else 10**6 if size < 10**14 else 10**3 if size < 10**17 else 1
+
+
+def _time_of(stamp: Value) -> int:
+    micros = None
+    try:
+        if type(stamp) is str and _RFC_3339.fullmatch(text := stamp.upper()):
+            micros = (datetime.fromisoformat(text) - _EPOCH) // _MICROSECOND
+        elif type(stamp) is Timestamp:
+            micros = stamp.nanos // 1000
+        elif type(stamp) in (int, float) or (type(stamp) is str and _NUMBER.fullmatch(stamp)):
+            # By its digits, since the float nearest to a boundary may lie before it.
+            epoch = stamp if type(stamp) is int else Decimal(str(stamp))
+            micros = int(epoch * _scale_of(epoch)) // 1000
+    except (ValueError, ArithmeticError):
+        pass
+    if micros is None or micros not in _YEARS_1_TO_9999:
+        shown = json.encode(stamp).decode()[:60]
+        raise ValueError(f"the timestamp {shown} is neither RFC 3339 nor an epoch number in the years 1 to 9999")
+    return micros

@@ -1,0 +1,149 @@
+"""Reading the store as it was at one moment, whatever writers do meanwhile."""
+
+import glob
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from streamproc.core.values import Timestamp
+from streamproc.store.database import explained
+from streamproc.store.streams.catalog import AFTER_ALL, BEFORE_ALL, Catalog, Kind, Layout, Segment, open_catalog
+from streamproc.store.streams.fields import SQL_TYPES, TIMESTAMP, Fields, FieldType
+from streamproc.store.streams.leases import Lease
+from streamproc.store.streams.names import LONGEST, normalised
+from streamproc.store.streams.segments import checked
+
+
+@dataclass(frozen=True)
+class StreamInfo:
+    name: str
+    kind: Kind
+    rows: int
+    first: Timestamp | None
+    last: Timestamp | None
+    """The earliest and the latest event time; None without rows."""
+    fields: Fields
+    """Without `_timestamp`, in the order of their first appearance. `SQL_TYPES` has the SQL name of each type."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The part of a stream that a time range touches, or a whole table."""
+
+    name: str
+    kind: Kind
+    fields: Fields
+    """Those of the whole stream, so that a column is there even if no event in the range has it."""
+    segments: Sequence[Segment]
+    folder: Path
+    start: int | None
+    end: int | None
+    """The half-open range, in microseconds."""
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.folder / segment.file for segment in self.segments]
+
+    def sql(self) -> str:
+        """A DuckDB SELECT of the rows in the range: `_timestamp`, a TIMESTAMP in UTC, then a column for each field.
+
+        A column is parsed out of the JSON only if the query uses it.
+        """
+        columns = [TIMESTAMP]
+        taken = {TIMESTAMP}
+        for field, seen in self.fields.items():
+            # SQL names ignore case and cannot be empty.
+            name = field.replace("\0", "_") or "_"
+            while name.lower() in taken:
+                name += "_"
+            taken.add(name.lower())
+            columns.append(f"{_value_of(field, seen)} AS {_quoted(name, chr(34))}")
+        if self.segments:
+            files = ", ".join(_quoted(glob.escape(str(path))) for path in self.files)
+            source = f"read_parquet([{files}], hive_partitioning = false)"
+        else:
+            source = f"(SELECT NULL::TIMESTAMP AS {TIMESTAMP}, NULL::VARCHAR AS event WHERE false)"
+        bounds = [
+            f"segment.{TIMESTAMP} {comparison} make_timestamp({micros}::BIGINT)"
+            for comparison, micros in ((">=", self.start), ("<", self.end))
+            if micros is not None
+        ]
+        return f"SELECT {', '.join(columns)} FROM {source} AS segment WHERE {' AND '.join(bounds) or 'true'}"
+
+
+def _quoted(text: str, quote: str = "'") -> str:
+    return quote + text.replace(quote, quote * 2) + quote
+
+
+def _value_of(field: str, seen: FieldType) -> str:
+    pointer = "/" + field.replace("~", "~0").replace("/", "~1")
+    path = " || chr(0) || ".join(map(_quoted, pointer.split("\0")))
+    if seen == "json":
+        return f"nullif(json_extract(segment.event, {path}), 'null'::JSON)"
+    return f"json_extract_string(segment.event, {path})::{SQL_TYPES[seen]}"
+
+
+class Reader:
+    """All that one reader gives is of the same moment."""
+
+    def __init__(self, folder: Path, catalog: Catalog | None) -> None:
+        self.folder = folder
+        """Where the segments are, as an absolute path. It may not exist."""
+        self._catalog = catalog
+
+    def names(self) -> list[str]:
+        return list(self._catalog.kinds()) if self._catalog else []
+
+    def streams(self) -> list[StreamInfo]:
+        """Every stream and table, by name. It reads the catalog alone."""
+        if not (catalog := self._catalog):
+            return []
+        infos = []
+        for name, kind in catalog.kinds().items():
+            rows, *extent = catalog.extent(name)
+            first, last = (None if micros is None else Timestamp(micros * 1000) for micros in extent)
+            infos.append(StreamInfo(name, kind, rows, first, last, catalog.fields(name)))
+        return infos
+
+    def snapshot(self, name: str, start: int | None = None, end: int | None = None) -> Snapshot | None:
+        """The rows from `start` up to `end`, in nanoseconds; a table is always whole. None if there is no such name.
+
+        The name is normalised first. Raises `DamagedSegment` unless every file is as it was written.
+        """
+        if not self._catalog or not 0 < len(name) <= LONGEST:
+            return None
+        name = normalised(name)
+        if not (kind := self._catalog.kind_of(name)):
+            return None
+        start, end = (None if nanos is None or kind == "table" else -(-nanos // 1000) for nanos in (start, end))
+        segments = self._catalog.overlapping(
+            name, BEFORE_ALL if start is None else start, AFTER_ALL if end is None else end
+        )
+        for segment in segments:
+            checked(self.folder, segment)
+        return Snapshot(name, kind, self._catalog.fields(name), segments, self.folder, start, end)
+
+
+@contextmanager
+def open_reader(data_dir: Path) -> Iterator[Reader]:
+    """No file of its snapshots is deleted inside the block. If there is no store, it is empty and none is made.
+
+    It may be entered, used and left in different threads, one at a time. Failures are `FatalError`s.
+    """
+    layout = Layout(data_dir)
+    with explained(layout.root):
+        exists = layout.exists()
+    if not exists:
+        yield Reader(layout.segments, None)
+        return
+    with open_catalog(layout) as database:
+        with database.reading() as sql:
+            change = Catalog(sql).latest_change()
+        with explained(layout.leases):
+            lease = Lease(layout.leases, f"reader-{change}")
+        # The lease comes first: whatever is retired after this moment is retired by a later change.
+        with closing(lease), database.reading() as sql:
+            catalog = Catalog(sql)
+            catalog.latest_change()
+            yield Reader(layout.segments, catalog)

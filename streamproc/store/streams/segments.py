@@ -1,0 +1,93 @@
+"""Segment files: Parquet with the columns `_timestamp` (UTC, microseconds), `event` (JSON text) and `owner`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import xxhash
+
+from streamproc.core.errors import FatalError
+from streamproc.store.streams.catalog import Segment
+from streamproc.store.streams.fields import TIMESTAMP
+
+FORMAT = "1"
+NOBODY = ""
+"""The owner of rows that no run will replace."""
+
+Rows: TypeAlias = Any
+"""A pyarrow table with the columns of a segment."""
+
+_ROW_GROUP = 16_384
+
+
+class DamagedSegment(FatalError):
+    def __init__(self, path: Path, segment: Segment, why: str) -> None:
+        super().__init__(
+            f'the segment {path} of "{segment.stream}", with {segment.rows} row(s), {why}; '
+            'restore it from a backup, or see "Damage" in docs/streams.md'
+        )
+        self.segment = segment
+
+
+def checked(folder: Path, segment: Segment) -> bytes:
+    """The file's content, which is exactly what was written."""
+    path = folder / segment.file
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        raise DamagedSegment(path, segment, "is missing") from None
+    except OSError as error:
+        raise DamagedSegment(path, segment, f"cannot be read: {error.strerror}") from None
+    if xxhash.xxh3_64_hexdigest(content) != segment.checksum:
+        raise DamagedSegment(path, segment, "is damaged: its checksum differs")
+    return content
+
+
+def read_rows(folder: Path, segment: Segment) -> Rows:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    return pq.ParquetFile(pa.BufferReader(checked(folder, segment))).read(use_threads=False)
+
+
+def rows_of(times: Sequence[int], events: Sequence[bytes], owner: str) -> Rows:
+    import pyarrow as pa
+
+    return pa.table(
+        {
+            TIMESTAMP: pa.array(times, pa.int64()).view(pa.timestamp("us")),
+            "event": pa.array(events, pa.large_binary()).view(pa.large_string()),
+            "owner": pa.repeat(owner, len(times)),
+        }
+    )
+
+
+def write_rows(path: Path, rows: Rows) -> str:
+    """Write and sync a new file, and return its checksum."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    buffer = pa.BufferOutputStream()
+    pq.write_table(
+        rows.replace_schema_metadata({"streamproc.format": FORMAT}),
+        buffer,
+        row_group_size=_ROW_GROUP,
+        compression="snappy",
+        use_dictionary=["owner"],
+        write_statistics=[TIMESTAMP],
+    )
+    content = memoryview(buffer.getvalue())
+    with path.open("xb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    return xxhash.xxh3_64_hexdigest(content)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

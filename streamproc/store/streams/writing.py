@@ -1,0 +1,192 @@
+"""Changing the store. A segment is written and synced first, and counts from the transaction that lists it.
+
+    with closing(Store(data_dir)) as store:
+        store.append({Target("logs"): Events([b'{"a":1}'], [micros], {"a": "integer"}, 7)})
+
+Appends run side by side. Whatever retires segments (replacement, compaction, retention) holds the rewrite lock.
+All calls block, and may come from several threads.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+from streamproc.store.database import explained
+from streamproc.store.streams.catalog import Catalog, Kind, Layout, Segment, open_catalog
+from streamproc.store.streams.events import Events, survey
+from streamproc.store.streams.fields import TIMESTAMP, Fields
+from streamproc.store.streams.leases import Lease, exclusively, leases
+from streamproc.store.streams.segments import NOBODY, Rows, read_rows, rows_of, sync_folder, write_rows
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where events go."""
+
+    name: str
+    kind: Kind = "stream"
+    pattern: str = ""
+    """The output's `name` as it was written, by which its retention finds the stream again."""
+    owner: str = NOBODY
+    """The key by which these rows can be replaced."""
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A segment that is on disk, and does not count yet."""
+
+    segment: Segment
+    owners: Sequence[str]
+    target: Target | None = None
+
+
+@dataclass
+class Change:
+    added: list[Draft] = field(default_factory=list)
+    retired: list[Segment] = field(default_factory=list)
+
+
+class Store:
+    def __init__(self, data_dir: Path) -> None:
+        self.layout = layout = Layout(data_dir)
+        self._numbers = count()
+        self._drafts: set[str] = set()
+        with ExitStack() as stack, explained(layout.root):
+            is_new = not layout.exists()
+            self._database = stack.enter_context(open_catalog(layout))
+            layout.segments.mkdir(exist_ok=True)
+            self._lease = Lease(layout.leases, "writer")
+            stack.callback(self._end_lease)
+            if is_new:
+                for folder in (layout.root, layout.root.parent, layout.root.parent.parent):
+                    sync_folder(folder)
+            self._stack = stack.pop_all()
+
+    def close(self) -> None:
+        """Drafts that were not committed are deleted."""
+        self._stack.close()
+
+    def _end_lease(self) -> None:
+        with closing(self._lease):
+            self._delete_unlisted(self._drafts)
+
+    @contextmanager
+    def catalog(self) -> Iterator[Catalog]:
+        with self._database.reading() as sql:
+            yield Catalog(sql)
+
+    def append(self, events: Mapping[Target, Events]) -> None:
+        """All of them, durably, or none."""
+        drafts = self.draft(events)
+        with self._undoing(drafts):
+            self.commit(Change(drafts))
+
+    def draft(self, events: Mapping[Target, Events]) -> list[Draft]:
+        drafts: list[Draft] = []
+        with self._undoing(drafts):
+            for target, its in events.items():
+                rows = rows_of(its.times, its.documents, target.owner)
+                segment = self._write(target.name, rows, min(its.times), max(its.times), its.size, its.fields)
+                drafts.append(Draft(segment, [target.owner], target))
+        return drafts
+
+    def publish(self, drafts: Sequence[Draft], owners: Collection[str], cleared: Collection[str] = ()) -> None:
+        """In one step, put `drafts` in place of all rows of `owners`, and of all rows in the `cleared` tables."""
+        with self.rewriting():
+            with self.catalog() as catalog:
+                whole = {segment.file: segment for name in cleared for segment in catalog.overlapping(name)}
+                old = {segment.file: segment for owner in owners for segment in catalog.owned_by(owner)}
+                shared = [old[file] for file in old.keys() - whole if catalog.owners_of(old[file]).difference(owners)]
+            change = Change(list(drafts), list((old | whole).values()))
+            for segment in shared:
+                change.added += self.filtered(segment, lambda rows: _not_of(owners, rows))
+            self.commit(change, replaces=True)
+
+    @contextmanager
+    def rewriting(self) -> Iterator[None]:
+        with exclusively(self.layout.rewrite_lock):
+            yield
+
+    def filtered(self, segment: Segment, keep: Callable[[Rows], object]) -> list[Draft]:
+        """A copy of the rows for which `keep` gives true, unless there is none."""
+        rows = read_rows(self.layout.segments, segment)
+        if not (rows := rows.filter(keep(rows))):
+            return []
+        documents = rows["event"].cast("large_binary").to_pylist()
+        return [self.redraft(segment.stream, rows, sum(map(len, documents)), survey(documents)[0])]
+
+    def redraft(self, stream: str, rows: Rows, size: int, fields: Fields) -> Draft:
+        """Rows of other segments, in the order of their times."""
+        rows = rows.sort_by(TIMESTAMP)
+        times = rows[TIMESTAMP]
+        segment = self._write(stream, rows, times[0].value, times[-1].value, size, fields)
+        return Draft(segment, rows["owner"].unique().to_pylist())
+
+    def commit(self, change: Change, replaces: bool = False) -> None:
+        if not change.added and not change.retired:
+            return
+        sync_folder(self.layout.segments)
+        with self._database.transaction() as sql:
+            catalog = Catalog(sql)
+            catalog.begin_change()
+            for segment in change.retired:
+                catalog.retire(segment)
+            for draft in change.added:
+                if target := draft.target:
+                    catalog.declare(target.name, target.kind, target.pattern)
+                catalog.add(draft.segment, draft.owners)
+            if replaces:
+                for stream in {segment.stream for segment in change.retired}:
+                    catalog.forget_unused_fields(stream)
+        self._drafts.difference_update(draft.segment.file for draft in change.added)
+
+    def sweep(self) -> None:
+        """Delete the retired segments that no reader can be using, and what killed writers left unfinished."""
+        with self.catalog() as catalog:
+            retired, oldest_seen = catalog.retired(), catalog.latest_change()
+        for name, is_held in leases(self.layout.leases):
+            purpose, _, rest = name.partition("-")
+            if purpose == "reader" and is_held:
+                oldest_seen = min(oldest_seen, int(rest.partition("-")[0]))
+            elif purpose == "writer" and not is_held:
+                self._delete_unlisted([path.name for path in self.layout.segments.glob(f"{rest}-*.parquet")])
+        if unused := [file for file, change in retired if change <= oldest_seen]:
+            for file in unused:
+                (self.layout.segments / file).unlink(missing_ok=True)
+            with self._database.transaction() as sql:
+                Catalog(sql).forget(unused)
+
+    def _write(self, stream: str, rows: Rows, first: int, last: int, size: int, fields: Fields) -> Segment:
+        file = f"{self._lease.path.name.removeprefix('writer-')}-{next(self._numbers)}.parquet"
+        self._drafts.add(file)
+        try:
+            checksum = write_rows(self.layout.segments / file, rows)
+        except OSError:
+            self._delete_unlisted([file])
+            raise
+        return Segment(file, stream, len(rows), first, last, size, checksum, fields)
+
+    @contextmanager
+    def _undoing(self, drafts: Sequence[Draft]) -> Iterator[None]:
+        """A write that is tried again and again must not fill the disk."""
+        try:
+            yield
+        except Exception:
+            self._delete_unlisted([draft.segment.file for draft in drafts])
+            raise
+
+    def _delete_unlisted(self, files: Iterable[str]) -> None:
+        with self.catalog() as catalog:
+            unlisted = [file for file in files if not catalog.lists(file)]
+        for file in unlisted:
+            (self.layout.segments / file).unlink(missing_ok=True)
+            self._drafts.discard(file)
+
+
+def _not_of(owners: Collection[str], rows: Rows) -> object:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    return pc.invert(pc.is_in(rows["owner"], pa.array(list(owners))))
