@@ -3,7 +3,8 @@ from contextlib import asynccontextmanager
 from dataclasses import field, replace
 from typing import TYPE_CHECKING
 
-from streamproc.clients.http.exchange import Part, Request, RequestFailed, RequestMaker
+from streamproc.clients.http.bulk import Bulk, BulkActions
+from streamproc.clients.http.exchange import Part, Request, RequestFailed, RequestMaker, Response
 from streamproc.clients.http.formats import FORMATS, Format, FormatName
 from streamproc.clients.http.headers import find
 from streamproc.clients.http.replies import leave_as_replies
@@ -37,8 +38,11 @@ class HttpClient(BatchingOutput, ClientSettings, name="http_client"):
     """
 
     format: FormatName | None = None
-    """Send each batch as one request, with a line of JSON for each message or as one JSON array. A message that is
-    not JSON cannot be delivered."""
+    """Send each batch as one request, as lines of JSON, one JSON array, lines of `{"event": ...}`, or an
+    Elasticsearch bulk request. A message that is not JSON cannot be delivered."""
+
+    bulk: Bulk | None = None
+    """Where each document goes, with the format `elasticsearch_bulk`."""
 
     one_request: bool = False
     """Stream all messages in a single request, in `format` or else as `ndjson`. It begins with the first message and
@@ -67,6 +71,10 @@ class HttpClient(BatchingOutput, ClientSettings, name="http_client"):
             yield Problem("payload and multipart would both be the body", "multipart", "keep one")
         if self.extract_headers.is_on and not self.propagate_response:
             yield Problem("extract_headers has no effect without propagate_response", "extract_headers", warning=True)
+        if self.bulk and self.format != "elasticsearch_bulk":
+            yield Problem("bulk needs the format elasticsearch_bulk", "bulk")
+        if self.one_request and self.format == "elasticsearch_bulk":
+            yield Problem("one_request does not go with elasticsearch_bulk", "one_request", "use batching")
         asked = {
             "payload": self.payload and self.payload.source,
             "multipart": self.multipart,
@@ -111,26 +119,33 @@ class _Sender:
         self.format: Format = FORMATS[settings.format or "ndjson"]
         self._client = client
         self._propagates = settings.propagate_response
+        self._bulk = BulkActions(settings.bulk or Bulk(), context) if settings.format == "elasticsearch_bulk" else None
         self._run_meta = context.meta
         self._make_request = RequestMaker(settings, context, settings.multipart)
 
-    async def write(self, batch: Batch, body: bytes | Spool | None = None) -> None:
+    async def write(self, batch: Batch, body: bytes | Spool | None = None) -> Response:
         """By default the batch is the body too."""
         try:
             request = self._request(batch, body)
-            response = await self._client.send(request, reading="whole" if self._propagates else "none")
+            response = await self._client.send(request, reading="whole" if self._propagates or self._bulk else "none")
         except RequestFailed as failure:
             if failure.lasting:
                 raise Undeliverable(str(failure)) from None
             raise
         if self._propagates:
             leave_as_replies(response.in_place_of(batch))
+        return response
 
     async def write_formatted(self, chunk: Chunk) -> None:
         records, failures = self.format.records(chunk)
+        if self._bulk:
+            failures |= self._bulk.prepend(chunk.messages, records)
         if records:
             try:
-                await self.write([chunk.messages[index] for index in records], self.format.body([*records.values()]))
+                batch = [chunk.messages[index] for index in records]
+                response = await self.write(batch, self.format.body([*records.values()]))
+                if self._bulk:
+                    failures |= self._bulk.failures(response, list(records))
             except (RequestFailed, Undeliverable) as error:
                 failures |= dict.fromkeys(records, error)
         if failures:

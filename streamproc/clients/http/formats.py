@@ -9,7 +9,7 @@ import msgspec
 from streamproc.core import json
 from streamproc.plugin import Chunk, Failures, Undeliverable
 
-FormatName: TypeAlias = Literal["ndjson", "json_array"]
+FormatName: TypeAlias = Literal["ndjson", "json_array", "event_ndjson", "elasticsearch_bulk"]
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,13 @@ def _json_line(payload: bytes) -> bytes:
     return (msgspec.json.format(line, indent=-1) if b"\n" in line or b"\r" in line else line) + b"\n"
 
 
+def _event_line(payload: bytes) -> bytes:
+    return b'{"event":%b}\n' % _json_line(payload)[:-1]
+
+
 FORMATS: dict[FormatName, Format] = {
     "ndjson": Format("application/x-ndjson", _json_line),
     "json_array": Format("application/json", _json, b"[", b",", b"]"),
+    "event_ndjson": Format("application/x-ndjson", _event_line),
+    "elasticsearch_bulk": Format("application/x-ndjson", _json_line),
 }
