@@ -86,12 +86,19 @@ def plugin_options(command: Callable[..., Any]) -> Callable[..., Any]:
     )(click.make_pass_decorator(Options, ensure=True)(command))
 
 
+def data_dir_option(command: Callable[..., Any]) -> Callable[..., Any]:
+    return _option(
+        "--data-dir",
+        type=click.Path(path_type=Path, readable=False),
+        help="Where state is kept. Default: STREAMPROC_DATA_DIR, or .streamproc.",
+    )(command)
+
+
 def config_options(command: Callable[..., Any]) -> Callable[..., Any]:
     path = click.Path(path_type=Path, readable=False)
     levels = click.Choice([*LEVELS, "ALL", "OFF", "NONE"], case_sensitive=False)
-    command = plugin_options(command)
+    command = data_dir_option(plugin_options(command))
     for names, settings in [
-        (("--data-dir",), {"type": path, "help": "Where state is kept. Default: STREAMPROC_DATA_DIR, or .streamproc."}),
         (
             ("--log.level", "log_level"),
             {"type": levels, "metavar": "LEVEL", "help": "Override logger.level."},

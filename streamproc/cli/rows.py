@@ -1,0 +1,78 @@
+"""Rows as text, a page at a time. Whatever they hold, a terminal or a spreadsheet takes it as text."""
+
+import csv
+import io
+import unicodedata
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from streamproc.core import json
+from streamproc.core.values import Value
+
+Page: TypeAlias = Sequence[dict[str, Value]]
+Printer: TypeAlias = Callable[[Page], bytes]
+
+_WIDEST_PADDING = 60
+"""One long value must not push the rest of every row off the screen. It is still printed whole."""
+_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+
+
+class Table:
+    """The first page sets the widths, so that no result needs to be held whole."""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self._columns = columns
+        self._widths: list[int] = []
+        self._numeric: list[bool] = []
+
+    def __call__(self, page: Page) -> bytes:
+        lines = [["NULL" if value is None else visible(json.to_text(value)) for value in row.values()] for row in page]
+        if not self._widths:
+            lines.insert(0, list(map(visible, self._columns)))
+            self._widths = [min(max(map(_width, cells)), _WIDEST_PADDING) for cells in zip(*lines, strict=True)]
+            kinds = ({type(row[name]) for row in page if row[name] is not None} for name in self._columns)
+            self._numeric = [bool(each) and each <= {int, float} for each in kinds]
+        return "".join(map(self._line, lines)).encode()
+
+    def _line(self, cells: list[str]) -> str:
+        padded = []
+        for cell, width, numeric in zip(cells, self._widths, self._numeric, strict=True):
+            padding = " " * (width - _width(cell))
+            padded.append(padding + cell if numeric else cell + padding)
+        return "  ".join(padded).rstrip() + "\n"
+
+
+class Csv:
+    def __init__(self, columns: Sequence[str]) -> None:
+        self._heading = [list(map(_cell, columns))]
+
+    def __call__(self, page: Page) -> bytes:
+        text = io.StringIO()
+        csv.writer(text).writerows([*self._heading, *(map(_cell, row.values()) for row in page)])
+        self._heading = []
+        return text.getvalue().encode()
+
+
+PRINTERS: dict[str, Callable[[Sequence[str]], Printer]] = {
+    "table": Table,
+    "json": lambda columns: json.encode_lines,
+    "csv": Csv,
+}
+
+
+def visible(text: str) -> str:
+    """With control characters spelled out, as `\\n` and `\\x1b`."""
+    return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
+
+
+def _cell(value: Value) -> str:
+    if not isinstance(value, str):
+        return "" if value is None else json.to_text(value)
+    is_formula = value.lstrip().startswith(_FORMULA_STARTS) or value.startswith(("\t", "\r"))
+    return f"'{value}" if is_formula else value

@@ -1,0 +1,111 @@
+"""The text of a query: that it is exactly one SELECT, which stays in the store, and what it names."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+from streamproc.clients.query import sandbox
+from streamproc.clients.query.errors import cause_of, located, remark_on
+from streamproc.core import json
+from streamproc.core.errors import Remark, TextError, did_you_mean
+from streamproc.core.fields import Parsed
+
+_Node: TypeAlias = dict[str, Any]
+
+PARAMETERS = ("window_start", "window_end")
+_TABLE_FUNCTIONS = ("generate_series", "json_each", "json_tree", "range", "repeat", "unnest")
+"""Those that make rows of their arguments alone. The others read files, settings or further SQL."""
+_REFUSED_FUNCTIONS = frozenset({"current_setting", "getenv", "getvariable", "json_serialize_plan", "write_log"})
+_READING_NODES = frozenset({"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"})
+_ONLY_SELECT = "a query is exactly one SELECT"
+
+
+@dataclass(frozen=True)
+class Select(Parsed):
+    source: str
+    streams: tuple[str, ...] = ()
+    """The tables that it reads and does not define itself, in lower case."""
+    parameters: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(cls, text: str, folder: Path | None = None) -> Self:
+        if not sandbox.EXTRA.is_installed:
+            # Whoever would run it reports that.
+            return cls(text)
+        streams, parameters, remarks = set[str](), set[str](), list[Remark]()
+        for node, defined in _walk(_syntax_tree(text)):
+            if objection := _objection(node, defined):
+                start, length = node.get("query_location", 0), node.get("query_location_length", len(text.encode()))
+                remarks.append(remark_on(text, start, length, *objection))
+            elif node.get("type") == "BASE_TABLE" and node["table_name"].lower() not in defined:
+                streams.add(node["table_name"].lower())
+            elif node.get("class") == "PARAMETER":
+                parameters.add(node["identifier"].lower())
+        if remarks:
+            raise TextError(*sorted(remarks, key=lambda remark: remark.start))
+        return cls(text, tuple(sorted(streams)), tuple(sorted(parameters)))
+
+
+def _syntax_tree(text: str) -> _Node:
+    def refusal(message: str, hint: str = "") -> TextError:
+        return TextError(Remark(message, 0, len(text), hint))
+
+    if "\0" in text or text != text.encode(errors="replace").decode():
+        raise refusal("the SQL holds a NUL or a byte that is not UTF-8")
+    with sandbox.connect() as connection:
+        sandbox.confine(connection)
+        serialize = "SELECT json_serialize_sql(?, skip_null := true, skip_empty := true, skip_default := true)"
+        [(document,)] = connection.execute(serialize, [text]).fetchall()
+    try:
+        answer = json.decode(document)
+    except RecursionError:
+        raise refusal("the SQL is nested too deeply") from None
+    if answer.get("error_type") == "not implemented":
+        hint = "PIVOT needs its values listed: ON level IN ('info', 'error')" if "pivot" in text.lower() else ""
+        raise refusal(f"{_ONLY_SELECT}, and this holds another kind of statement", hint)
+    if answer["error"]:
+        raise TextError(located(text, answer) or Remark(cause_of(answer), 0, len(text)))
+    if (count := len(answer["statements"])) != 1:
+        raise refusal(f"{_ONLY_SELECT}, and this holds {count or 'none'}")
+    return dict(answer["statements"][0])
+
+
+def _walk(tree: _Node) -> Iterator[tuple[_Node, frozenset[str]]]:
+    """Each node, with the names that WITH has defined where it stands."""
+    waiting: list[tuple[Any, frozenset[str]]] = [(tree, frozenset())]
+    while waiting:
+        node, defined = waiting.pop()
+        if isinstance(node, list):
+            waiting += ((item, defined) for item in node)
+        elif isinstance(node, dict):
+            yield node, defined
+            # A definition sees only those before it: in `WITH logs AS (FROM logs)` the inner one is the stream.
+            for entry in node.get("cte_map", {}).get("map", ()):
+                waiting.append((entry["value"], defined))
+                defined |= {entry["key"].lower()}
+            for key, child in node.items():
+                recurs = key == "right" and node.get("type") == "RECURSIVE_CTE_NODE"
+                if key != "cte_map":
+                    waiting.append((child, defined | {node["cte_name"].lower()} if recurs else defined))
+
+
+def _objection(node: _Node, defined: frozenset[str]) -> tuple[str, str] | None:
+    """Why the node is refused, and a way out."""
+    match node:
+        case {"type": str(kind)} if kind.endswith("_NODE") and kind not in _READING_NODES:
+            return f"{_ONLY_SELECT}, and this holds another kind of statement", ""
+        case {"type": "SHOW_REF"} if "query" not in node:
+            return "SHOW is not available", "streamproc query, with no SQL, lists the streams"
+        case {"type": "TABLE_FUNCTION", "function": {"function_name": name}} if name.lower() not in _TABLE_FUNCTIONS:
+            return f"a query reads only streams, so it cannot call {name}", f"FROM takes {', '.join(_TABLE_FUNCTIONS)}"
+        case {"class": "FUNCTION", "function_name": name} if name.lower() in _REFUSED_FUNCTIONS:
+            return f"a query reads only streams, so it cannot call {name}", ""
+        case {"type": "BASE_TABLE", "table_name": name} if "/" in name or "\\" in name:
+            return "a query reads only streams, and this is a path", "load the file with a stream output"
+        case {"type": "BASE_TABLE", "schema_name": schema, "table_name": name}:
+            if schema.lower() != "recurring" or name.lower() not in defined:
+                return "a stream is named without a schema", "streamproc query, with no SQL, lists the streams"
+        case {"class": "PARAMETER", "identifier": name} if name.lower() not in PARAMETERS:
+            return "the only parameters are $window_start and $window_end", did_you_mean(name, PARAMETERS)
+    return None
