@@ -48,6 +48,11 @@ def test_the_window_limits_every_stream_and_no_table(store):
     assert run(config(sql, {"every": "1m", "max_runs": 1})).values == [{"a": 1, "b": 1, "c": 2}]
 
 
+def test_a_name_is_normalised_as_the_output_does(store):
+    store("été_eu", [{"n": 1}])
+    assert rows('SELECT n FROM "ÉTÉ-EU" UNION ALL SELECT n FROM été_eu') == [{"n": 1}] * 2
+
+
 def test_there_is_no_cap_on_rows():
     assert [row["n"] for row in rows("FROM range(30000) AS numbers(n)")] == list(range(30000))
 
@@ -109,7 +114,7 @@ def test_a_damaged_segment_is_named(store):
         ("170141183460469231731687303715884105727", "170141183460469231731687303715884105727"),
         ("'123'::BIGNUM", "123"),
         ("['nan'::DOUBLE, '-inf', 0.5]", "[null,null,0.5]"),
-        ("[0.1::FLOAT, 'nan', 3.4028235e38]", "[0.1,null,3.4028235e+38]"),
+        ("[0.1, 'nan', 3.4028235e38]::FLOAT[]", "[0.1,null,3.4028235e+38]"),
         ("{a: [DATE '2027-01-01'], b: '[1]'::JSON, c: NULL::DOUBLE}", '{"a":["2027-01-01"],"b":[1],"c":null}'),
         ("to_json(['nan'::DOUBLE])", "[null]"),
         ("MAP {1: '{}'::JSON}", '{"1":{}}'),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from streamproc.clients.query import sandbox
 from streamproc.clients.query.errors import QueryError, cause_of, details_of, located
-from streamproc.clients.query.statement import PARAMETERS, Select
+from streamproc.clients.query.statement import PARAMETERS, Select, folded
 from streamproc.clients.query.values import Columns, Row
 from streamproc.core.errors import describe, did_you_mean
 from streamproc.core.values import Timestamp
@@ -127,6 +127,6 @@ def _execute(connection: sandbox.Connection, sql: str, parameters: dict[str, dat
                 raise
             cause = cause_of(details_of(error))
             wanted = _UNKNOWN_COLUMN.search(cause)
-            if not wanted or wanted[1].lower() in columns:
+            if not wanted or folded(wanted[1]) in columns:
                 raise QueryError(f'the columns of "{absent[0]}" are unknown until it has data: {cause}') from None
-            columns[wanted[1].lower()] = "NULL"
+            columns[folded(wanted[1])] = "NULL"

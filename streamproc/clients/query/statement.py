@@ -25,7 +25,7 @@ _ONLY_SELECT = "a query is exactly one SELECT"
 class Select(Parsed):
     source: str
     streams: tuple[str, ...] = ()
-    """The tables that it reads and does not define itself, in lower case."""
+    """The tables that it reads and does not define itself, `folded`."""
     parameters: tuple[str, ...] = ()
 
     @classmethod
@@ -38,13 +38,18 @@ class Select(Parsed):
             if objection := _objection(node, defined):
                 start, length = node.get("query_location", 0), node.get("query_location_length", len(text.encode()))
                 remarks.append(remark_on(text, start, length, *objection))
-            elif node.get("type") == "BASE_TABLE" and node["table_name"].lower() not in defined:
-                streams.add(node["table_name"].lower())
+            elif node.get("type") == "BASE_TABLE" and folded(node["table_name"]) not in defined:
+                streams.add(folded(node["table_name"]))
             elif node.get("class") == "PARAMETER":
                 parameters.add(node["identifier"].lower())
         if remarks:
             raise TextError(*sorted(remarks, key=lambda remark: remark.start))
         return cls(text, tuple(sorted(streams)), tuple(sorted(parameters)))
+
+
+def folded(name: str) -> str:
+    """DuckDB ignores the case of ASCII letters alone."""
+    return name.encode().lower().decode()
 
 
 def _syntax_tree(text: str) -> _Node:
@@ -83,11 +88,11 @@ def _walk(tree: _Node) -> Iterator[tuple[_Node, frozenset[str]]]:
             # A definition sees only those before it: in `WITH logs AS (FROM logs)` the inner one is the stream.
             for entry in node.get("cte_map", {}).get("map", ()):
                 waiting.append((entry["value"], defined))
-                defined |= {entry["key"].lower()}
+                defined |= {folded(entry["key"])}
             for key, child in node.items():
                 recurs = key == "right" and node.get("type") == "RECURSIVE_CTE_NODE"
                 if key != "cte_map":
-                    waiting.append((child, defined | {node["cte_name"].lower()} if recurs else defined))
+                    waiting.append((child, defined | {folded(node["cte_name"])} if recurs else defined))
 
 
 def _objection(node: _Node, defined: frozenset[str]) -> tuple[str, str] | None:
@@ -104,7 +109,7 @@ def _objection(node: _Node, defined: frozenset[str]) -> tuple[str, str] | None:
         case {"type": "BASE_TABLE", "table_name": name} if "/" in name or "\\" in name:
             return "a query reads only streams, and this is a path", "load the file with a stream output"
         case {"type": "BASE_TABLE", "schema_name": schema, "table_name": name}:
-            if schema.lower() != "recurring" or name.lower() not in defined:
+            if schema.lower() != "recurring" or folded(name) not in defined:
                 return "a stream is named without a schema", "streamproc query, with no SQL, lists the streams"
         case {"class": "PARAMETER", "identifier": name} if name.lower() not in PARAMETERS:
             return "the only parameters are $window_start and $window_end", did_you_mean(name, PARAMETERS)
