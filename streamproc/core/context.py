@@ -9,6 +9,7 @@ from streamproc.core.activity import Activity
 from streamproc.core.backoff import growing_delays
 from streamproc.core.component import Component
 from streamproc.core.errors import FatalError, Undeliverable, describe
+from streamproc.core.fields import Settings
 from streamproc.core.log import Log
 from streamproc.core.message import Failure, Message
 from streamproc.core.metrics import Metrics
@@ -44,6 +45,8 @@ class Context(Scope):
     tally: Tally = field(default_factory=Tally)
     metrics: Metrics = field(default_factory=Metrics)
     component: Component = field(default_factory=Component)
+    config: Settings = field(default_factory=Settings)
+    """The whole config."""
     run: Run | None = None
     """The scheduled run that this component was opened for."""
     backfill: Backfill | None = None

@@ -1,10 +1,23 @@
 """One run of a schedule, as the components in and after it see it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from streamproc.core.values import Meta, Timestamp
+
+
+class Effect(ABC):
+    """Something that is to happen only if a run succeeds."""
+
+    @abstractmethod
+    async def commit(self) -> None:
+        """Called once every message is acknowledged, before the window counts as done. Raising fails the run."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Called last, however the run ended."""
 
 
 @dataclass(eq=False)
@@ -22,6 +35,13 @@ class Run:
     """Whether some of what it read was withdrawn."""
     exhausted: list[object] = field(default_factory=list)
     """The inputs that were found to be at their end when a stop came."""
+    effects: dict[object, Effect] | None = None
+    """Outputs add to these, under keys of their own. None unless a scheduled input is waiting for the run's end."""
+
+    @property
+    def is_labelled(self) -> bool:
+        """If not, `schedule` is a place in the config, which other configs have too."""
+        return not self.schedule.startswith("root.")
 
     @property
     def id(self) -> str:

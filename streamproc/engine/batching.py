@@ -93,6 +93,9 @@ class _Batcher(Relay):
 
     async def send(self, chunk: Chunk) -> None:
         async with self._turn:
+            if self._held and self._held[-1].ack.run is not chunk.ack.run:
+                # A batch belongs to one run, so that an output can publish or discard it with that run.
+                await self._send_held()
             sizes, finished = [], 0
             for span, batch in zip(chunk.spans(), chunk.batches(), strict=True):
                 if self._add(batch):

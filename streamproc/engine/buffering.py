@@ -135,7 +135,7 @@ class _Buffering(Sink):
 
     def _twin_of(self, run: Run | None) -> Run | None:
         """The run as it is seen behind the buffer, where its failure does not always withdraw its messages."""
-        return run and self._twins.setdefault(run, replace(run, failed=False))
+        return run and self._twins.setdefault(run, replace(run, failed=False, effects=None))
 
     async def _send_next(self) -> None:
         first = self._line[0]

@@ -39,6 +39,7 @@ class Pipeline:
         self._is_reading = False
         self.context = Context(
             clock=clock,
+            config=config,
             log=open_log(config.logger, clock, log_to),
             data_dir=Path(data_dir),
             rejects_errors=config.rejects_errors,

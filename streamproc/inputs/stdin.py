@@ -12,6 +12,8 @@ class Stdin(Scanning, ReplayingInput, name="stdin"):
 
     @asynccontextmanager
     async def open(self, context: Context) -> AsyncIterator[Chunks]:
+        if run := context.run:
+            run.has_position = True
         yield self.scan(ByteStream(_blocks(Pace(context)), "stdin", {}), context)
 
 

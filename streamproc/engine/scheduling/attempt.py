@@ -1,7 +1,7 @@
 """One attempt at one window: a fresh child, drained."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -11,7 +11,7 @@ from streamproc.core.context import Context
 from streamproc.core.durations import format_duration
 from streamproc.core.errors import describe
 from streamproc.core.input import Input, run_input
-from streamproc.core.run import Run
+from streamproc.core.run import Effect, Run
 from streamproc.core.sink import Flush, Sink
 
 
@@ -52,6 +52,26 @@ class Attempt(Sink):
         self._stack = ExitStack()
 
     async def drain(self, child: Input, timeout: float | None) -> None:
+        effects: dict[object, Effect] = {}
+        self._run.effects = effects
+        try:
+            await self._drain(child, timeout)
+            self._run.effects = None
+            if self.is_whole and not self.error:
+                await self._commit(effects.values())
+        finally:
+            self._run.effects = None
+            for effect in effects.values():
+                await effect.close()
+
+    async def _commit(self, effects: Iterable[Effect]) -> None:
+        try:
+            for effect in effects:
+                await effect.commit()
+        except Exception as error:
+            self.error = describe(error)
+
+    async def _drain(self, child: Input, timeout: float | None) -> None:
         clock = self._context.clock
         with self._stack, self._context.stop.child(keeps_failures=True) as stop:
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+from streamproc.core.errors import Undeliverable
 from streamproc.store.database import Database, StateError, open_file
 from streamproc.store.streams.fields import Fields, widen
 
@@ -153,9 +154,14 @@ class Catalog:
     def begin_change(self) -> None:
         self._sql.execute("UPDATE changes SET latest = latest + 1")
 
+    def clash(self, stream: str, kind: Kind) -> Undeliverable | None:
+        if (known := self.kind_of(stream) or kind) == kind:
+            return None
+        return Undeliverable(f'"{stream}" is a {known}, and cannot be written as a {kind}; choose another name')
+
     def declare(self, stream: str, kind: Kind, pattern: str) -> None:
-        if (known := self.kind_of(stream) or kind) != kind:
-            raise StateError(f'"{stream}" is a {known}, and cannot be written as a {kind}; choose another name')
+        if clash := self.clash(stream, kind):
+            raise clash
         query = "INSERT INTO streams VALUES (?1, ?2, ?3) ON CONFLICT (name) DO UPDATE SET pattern = ?3"
         self._sql.execute(f"{query} WHERE pattern != ?3", (stream, kind, pattern))
 

@@ -95,6 +95,13 @@ class Reader:
     def names(self) -> list[str]:
         return list(self._catalog.kinds()) if self._catalog else []
 
+    def kind_of(self, name: str) -> Kind | None:
+        return self._catalog.kind_of(name) if self._catalog else None
+
+    def segments(self, name: str) -> list[Segment]:
+        """All segments under a normalised name, without a look at their files."""
+        return self._catalog.overlapping(name) if self._catalog else []
+
     def streams(self) -> list[StreamInfo]:
         """Every stream and table, by name. It reads the catalog alone."""
         if not (catalog := self._catalog):

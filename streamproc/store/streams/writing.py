@@ -77,11 +77,14 @@ class Store:
         with self._database.reading() as sql:
             yield Catalog(sql)
 
-    def append(self, events: Mapping[Target, Events]) -> None:
-        """All of them, durably, or none."""
-        drafts = self.draft(events)
+    def append(self, events: Mapping[Target, Events]) -> dict[Target, Exception]:
+        """All of them, durably, or none. Left out, and returned, are those whose name is of the other kind."""
+        with self.catalog() as catalog:
+            clashes = {target: catalog.clash(target.name, target.kind) for target in events}
+        drafts = self.draft({target: its for target, its in events.items() if not clashes[target]})
         with self._undoing(drafts):
             self.commit(Change(drafts))
+        return {target: clash for target, clash in clashes.items() if clash}
 
     def draft(self, events: Mapping[Target, Events]) -> list[Draft]:
         drafts: list[Draft] = []

@@ -1,0 +1,94 @@
+"""Turning a chunk into events, stream by stream."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from streamproc.clients.streams.names import StreamName
+from streamproc.plugin import Chunk, Context, Failures, Mapping, MappingError, Undeliverable, Value
+from streamproc.store.streams import Kind
+from streamproc.store.streams.events import Events, survey, times_of
+
+
+class Intake:
+    def __init__(self, kind: Kind, name: StreamName, timestamp: Mapping | None, context: Context) -> None:
+        self._kind = kind
+        self._constant = name.constant
+        self._name = name.bind(context)
+        self._timestamp = timestamp.bind(context) if timestamp else None
+        self._clock = context.clock
+        self._now = 0
+
+    def take(self, chunk: Chunk) -> tuple[dict[str, tuple[Events, Sequence[int]]], Failures]:
+        """For each name its events and their indexes, and why the other messages cannot be stored."""
+        now = self._clock.now().nanos // 1000
+        # A table's times only say which row is the later, so they never repeat or go back.
+        self._now = max(now, self._now + 1) if self._kind == "table" else now
+        failures: Failures = {}
+        documents = _documents_of(chunk)
+        stamps = self._stamps(chunk, failures)
+        taken: dict[str, tuple[Events, Sequence[int]]] = {}
+        for name, indexes in self._by_name(chunk, failures).items():
+            try:
+                events = self._events(documents, stamps, indexes)
+            except ValueError:
+                events, indexes = self._one_by_one(documents, stamps, indexes, failures)
+            if indexes:
+                taken[name] = events, indexes
+        return taken, failures
+
+    def _stamps(self, chunk: Chunk, failures: Failures) -> Sequence[Value] | None:
+        if self._kind == "table":
+            return [None] * len(chunk)
+        if not self._timestamp:
+            return None
+        stamps: list[Value] = []
+        for index, arguments in enumerate(chunk.in_batches()):
+            try:
+                if (stamp := self._timestamp.query(*arguments)) is None:
+                    failures[index] = self._refusal("its timestamp is missing or null")
+            except MappingError as error:
+                stamp, failures[index] = None, self._refusal(f"its timestamp cannot be worked out: {error}")
+            stamps.append(stamp)
+        return stamps
+
+    def _by_name(self, chunk: Chunk, failures: Failures) -> dict[str, Sequence[int]]:
+        if self._constant:
+            everything = range(len(chunk))
+            return {
+                self._constant: [index for index in everything if index not in failures] if failures else everything
+            }
+        by_name: dict[str, list[int]] = defaultdict(list)
+        for index, arguments in enumerate(chunk.in_batches()):
+            try:
+                if index not in failures:
+                    by_name[self._name(*arguments)].append(index)
+            except (MappingError, ValueError) as error:
+                failures[index] = self._refusal(f"the stream's name cannot be worked out: {error}")
+        return dict(by_name)
+
+    def _events(self, documents: Sequence[bytes], stamps: Sequence[Value] | None, indexes: Sequence[int]) -> Events:
+        its = list(documents) if len(indexes) == len(documents) else [documents[index] for index in indexes]
+        fields, own_stamps = survey(its)
+        times = times_of(own_stamps if stamps is None else [stamps[index] for index in indexes], self._now)
+        return Events(its, times, fields, sum(map(len, its)))
+
+    def _one_by_one(
+        self, documents: Sequence[bytes], stamps: Sequence[Value] | None, indexes: Sequence[int], failures: Failures
+    ) -> tuple[Events, Sequence[int]]:
+        events = Events()
+        for index in indexes:
+            try:
+                events.extend(self._events(documents, stamps, [index]))
+            except ValueError as error:
+                failures[index] = self._refusal(str(error))
+        return events, [index for index in indexes if index not in failures]
+
+    def _refusal(self, why: str) -> Undeliverable:
+        return Undeliverable(f"cannot store a message in a {self._kind}: {why}")
+
+
+def _documents_of(chunk: Chunk) -> Sequence[bytes]:
+    bodies = chunk.bodies
+    if bodies is not None and bytes not in set(map(type, bodies)):
+        return chunk.lines().splitlines()
+    return chunk.payloads()

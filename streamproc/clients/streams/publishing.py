@@ -1,0 +1,97 @@
+"""Output that appears whole or not at all: drafts on disk, and one transaction that makes them count."""
+
+import asyncio
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import MISSING, fields
+from pathlib import Path
+
+from streamproc.clients.streams.appending import GROUP_BYTES
+from streamproc.clients.streams.threads import in_thread
+from streamproc.core.fields import Parsed, Settings
+from streamproc.core.run import Effect
+from streamproc.store.database import explained
+from streamproc.store.streams.events import Events
+from streamproc.store.streams.writing import Draft, Store, Target
+
+_FLOW = ("input", "pipeline", "output", "input_resources", "processor_resources", "output_resources")
+
+
+class Publication(Effect):
+    """All that one run writes, through any number of outputs. It can outlive them, so it has a store of its own."""
+
+    def __init__(self, data_dir: Path) -> None:
+        self.owners: dict[str, Callable[[Iterable[str]], object]] = {}
+        """Whose rows it replaces, each with what is to be told of the streams that were written."""
+        self.cleared: set[str] = set()
+        """The tables that it replaces altogether."""
+        self._data_dir = data_dir
+        self._store: Store | None = None
+        self._waiting: dict[Target, Events] = defaultdict(Events)
+        self._drafts: list[Draft] = []
+        self._turn = asyncio.Lock()
+        self._is_closed = False
+
+    async def add(self, events: Mapping[Target, Events]) -> None:
+        """If it raises, none of them was added."""
+        async with self._turn:
+            if self._is_closed:
+                return
+            if sum(its.size for its in self._waiting.values()) >= GROUP_BYTES:
+                await in_thread(self._spill)
+            for target, its in events.items():
+                self._waiting[target].extend(its)
+
+    async def commit(self) -> None:
+        async with self._turn:
+            await in_thread(self._publish)
+        for owner, on_written in self.owners.items():
+            on_written(draft.segment.stream for draft in self._drafts if owner in draft.owners)
+
+    async def close(self) -> None:
+        async with self._turn:
+            self._is_closed = True
+            self._waiting.clear()
+            if self._store:
+                await in_thread(self._store.close)
+
+    def _spill(self) -> Store:
+        store = self._store = self._store or Store(self._data_dir)
+        self._drafts += store.draft(self._waiting)
+        self._waiting.clear()
+        return store
+
+    def _publish(self) -> None:
+        with explained(self._data_dir):
+            self._spill().publish(self._drafts, self.owners, self.cleared)
+
+
+def owner_key(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+def flow_of(config: Settings) -> object:
+    """What a pipeline reads, does and writes, as plain data. It stands in for the label that a schedule lacks."""
+    return [_plain(getattr(config, part, None)) for part in _FLOW]
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Settings):
+        # Defaults are left out, so that a field added by a later version changes nothing.
+        given = {}
+        for field in fields(value):  # type: ignore[arg-type]
+            default = field.default if field.default_factory is MISSING else field.default_factory()
+            if (plain := _plain(getattr(value, field.name))) != _plain(default):
+                given[field.name] = plain
+        return [type(value).__name__, sorted(given.items())]
+    if isinstance(value, dict):
+        return [[str(key), _plain(item)] for key, item in value.items()]
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, Parsed):
+        return getattr(value, "source", None)
+    if isinstance(value, Path):
+        return str(value)
+    return value if isinstance(value, str | int | float | None) else type(value).__name__

@@ -1,0 +1,184 @@
+"""The sink behind the `stream` and `table` outputs: which messages are appended, and which wait for their run."""
+
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import cast
+
+from streamproc import plugin
+from streamproc.clients.streams.appending import Appender
+from streamproc.clients.streams.intake import Intake
+from streamproc.clients.streams.names import StreamName
+from streamproc.clients.streams.publishing import Publication, flow_of, owner_key
+from streamproc.clients.streams.threads import open_store
+from streamproc.clients.streams.upkeep import Upkeep
+from streamproc.core.output import writing
+from streamproc.core.run import Run
+from streamproc.core.sink import Flush, Sink
+from streamproc.plugin import Ack, Chunk, Context, PartlyFailed, Withdrawn, Writer, in_background
+from streamproc.store.streams import Kind
+from streamproc.store.streams.events import Events
+from streamproc.store.streams.segments import NOBODY
+from streamproc.store.streams.writing import Target
+
+_CHUNKS_IN_FLIGHT = 1024
+
+
+@dataclass(frozen=True)
+class Destination:
+    kind: Kind
+    name: StreamName
+    timestamp: plugin.Mapping | None = None
+    retention: float | None = None
+    replaces: bool = False
+    """Whether each run replaces all that is there, rather than the rows of its own window."""
+
+
+@asynccontextmanager
+async def storing(destination: Destination, context: Context) -> AsyncIterator[Sink]:
+    async with AsyncExitStack() as stack:
+        store = await stack.enter_async_context(open_store(context.data_dir))
+        upkeep = Upkeep(store, destination.name, destination.retention, context)
+        await stack.enter_async_context(upkeep.running())
+        appender = Appender(store, context.clock, upkeep.note)
+        await stack.enter_async_context(in_background(appender.write_groups()))
+        sink = (_Replacing if destination.replaces else _Storing)(destination, context, appender, upkeep)
+        stack.push_async_callback(sink.close)
+        sink.writes = await stack.enter_async_context(writing(Writer(sink.write, None, sink.in_flight), context))
+        yield sink
+
+
+class _Storing(Sink):
+    in_flight = _CHUNKS_IN_FLIGHT
+    writes: Sink
+    """Calls `write`, and does the retrying and acknowledging."""
+
+    def __init__(self, destination: Destination, context: Context, appender: Appender, upkeep: Upkeep) -> None:
+        self._destination = destination
+        self._context = context
+        self._appender = appender
+        self._upkeep = upkeep
+        self._intake = Intake(destination.kind, destination.name, destination.timestamp, context)
+
+    async def send(self, chunk: Chunk) -> None:
+        await self._appender.has_room.wait()
+        await self.writes.send(chunk)
+
+    async def flush(self, flush: Flush) -> None:
+        # A run that sent nothing here still replaces what its window sent before.
+        if flush.run and _can_be_redone(flush.run):
+            self._join(flush.run)
+
+    async def close(self) -> None:
+        """Nothing is held here."""
+
+    async def write(self, chunk: Chunk) -> None:
+        taken, failures = self._intake.take(chunk)
+        events = {name: its for name, (its, _) in taken.items()}
+        run = chunk.ack.run
+        if not events or (run and run.failed and not run.has_position):
+            # What a failed run still had on its way is read again by its retry.
+            pass
+        elif run and _can_be_redone(run):
+            await self._add_to(*self._join(run), events)
+        else:
+            for name, error in (await self._keep(chunk, events)).items():
+                failures |= dict.fromkeys(taken[name][1], error)
+        if failures:
+            raise PartlyFailed(failures)
+
+    async def _keep(self, chunk: Chunk, events: Mapping[str, Events]) -> Mapping[str, Exception]:
+        """Store events that their source will not give again, and return why any were not."""
+        targets = self._addressed(events, NOBODY)
+        errors = await self._appender.append(targets)
+        return {target.name: errors[target] for target in targets if target in errors}
+
+    async def _add_to(self, publication: Publication, owner: str, events: Mapping[str, Events]) -> None:
+        await publication.add(self._addressed(events, owner))
+        if self._destination.replaces:
+            publication.cleared.update(events)
+
+    def _join(self, run: Run) -> tuple[Publication, str]:
+        """The run's publication, and the owner of this output's rows in it."""
+        assert run.effects is not None
+        if Publication not in run.effects:
+            run.effects[Publication] = Publication(self._context.data_dir)
+        publication, destination = cast(Publication, run.effects[Publication]), self._destination
+        schedule = run.schedule if run.is_labelled else [run.schedule, self._flow]
+        window = None if destination.replaces else run.end.nanos
+        owner = owner_key(schedule, destination.name.constant or destination.name.source, window)
+        publication.owners[owner] = self._upkeep.note
+        return publication, owner
+
+    @cached_property
+    def _flow(self) -> str:
+        return owner_key(flow_of(self._context.config))
+
+    def _addressed(self, events: Mapping[str, Events], owner: str) -> dict[Target, Events]:
+        kind, pattern = self._destination.kind, self._destination.name.source
+        return {Target(name, kind, pattern, owner): its for name, its in events.items()}
+
+
+def _can_be_redone(run: Run) -> bool:
+    """Whether a retry would bring the same messages again, so that they can be discarded or replaced."""
+    return run.effects is not None and not run.has_position
+
+
+@dataclass
+class _Version:
+    """The next content of a table, with the acknowledgements that wait for it."""
+
+    publication: Publication
+    parked: list[tuple[Ack, Sequence[int], Callable[[], None]]] = field(default_factory=list)
+
+
+class _Replacing(_Storing):
+    """Events that cannot be read again stay unacknowledged until their run, or else their input, has ended."""
+
+    in_flight = 1
+
+    def __init__(self, destination: Destination, context: Context, appender: Appender, upkeep: Upkeep) -> None:
+        super().__init__(destination, context, appender, upkeep)
+        self._versions: dict[Run | None, _Version] = {}
+
+    async def _keep(self, chunk: Chunk, events: Mapping[str, Events]) -> Mapping[str, Exception]:
+        if chunk.ack.run not in self._versions:
+            self._versions[chunk.ack.run] = _Version(Publication(self._context.data_dir))
+        version = self._versions[chunk.ack.run]
+        await self._add_to(version.publication, NOBODY, events)
+        chunk.ack.hold()
+        version.parked.append((chunk.ack, range(min(chunk.origins), max(chunk.origins) + 1), chunk.ack.park()))
+        return {}
+
+    async def flush(self, flush: Flush) -> None:
+        await super().flush(flush)
+        if flush.can_wait and not flush.run:
+            flush.deferred |= bool(self._versions)
+            return
+        is_cut_short = flush.final and bool(flush.run or self._context.stop.requested)
+        for run in [run for run in self._versions if run is flush.run or flush.final or not flush.run]:
+            version = self._versions[run]
+            if is_whole := not is_cut_short and not (run and run.failed):
+                await self._publish(version.publication, run or (self._context.run or True if flush.final else flush))
+            del self._versions[run]
+            await version.publication.close()
+            for ack, positions, unpark in version.parked:
+                if not is_whole:
+                    ack.fail(positions, Withdrawn())
+                unpark()
+
+    async def _publish(self, publication: Publication, ending: object) -> None:
+        """Stragglers, and other outputs to the same table, add to the version that this `ending` has begun."""
+        key = "table", self._destination.name.source
+        if self._context.resources.get(key) is ending:
+            publication.cleared.clear()
+        self._context.resources[key] = ending
+        if isinstance(ending, Run) and ending.effects and (rest := ending.effects.get(Publication)):
+            cast(Publication, rest).cleared -= publication.cleared
+        await publication.commit()
+        self._upkeep.note(publication.cleared)
+
+    async def close(self) -> None:
+        for version in self._versions.values():
+            await version.publication.close()

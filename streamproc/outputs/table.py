@@ -1,0 +1,32 @@
+from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
+from typing import Literal
+
+from streamproc.clients.streams.names import StreamName
+from streamproc.clients.streams.storing import Destination, storing
+from streamproc.core.sink import Sink
+from streamproc.plugin import Context, Output, Problem
+from streamproc.store.streams import EXTRA
+
+
+class Table(Output, name="table"):
+    """Write JSON objects to an enrichment table in the data folder, for the `lookup` processor and for queries."""
+
+    name_: StreamName
+    """The table. It is put in lower case, with `_` for all but letters and digits."""
+
+    mode: Literal["replace", "append"] = "replace"
+    """`replace` swaps the whole table in one step when a scheduled run, or else the input, comes to its end. `append`
+    adds rows as they come, and `lookup` takes the latest for each key."""
+
+    @property
+    def holds_acks(self) -> bool:
+        return self.mode == "replace"
+
+    def problems(self) -> Iterable[Problem]:
+        yield from EXTRA.problems("the table output")
+        if self.name_.constant is None:
+            yield Problem("a table's name cannot depend on the message", "name", "route to several with a switch")
+
+    def attach(self, context: Context) -> AbstractAsyncContextManager[Sink]:  # type: ignore[override]
+        return storing(Destination("table", self.name_, replaces=self.mode == "replace"), context)

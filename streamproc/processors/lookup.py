@@ -1,0 +1,76 @@
+import math
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from typing import Literal
+
+from streamproc.clients.streams.names import field_of
+from streamproc.clients.streams.threads import in_thread
+from streamproc.plugin import Chunk, Context, Duration, Message, Problem, Processor, Step, each_message
+from streamproc.store.streams import EXTRA, normalised
+from streamproc.store.streams.lookups import KeyedTable, key_of
+
+
+class Lookup(Processor, name="lookup"):
+    """Join to each message the row of an enrichment table that has its key.
+
+    The table is kept in memory, and new versions are picked up without a restart. Of several rows with one key, the
+    latest counts.
+    """
+
+    table: str
+    """The name that a `table` output writes to. Until it has, the table is empty."""
+
+    key: str
+    """The field of the message that holds the key; dots lead into objects. Keys match by their text: 7 finds "7"."""
+
+    column: str = ""
+    """The field of the table that holds the key. By default, the last part of `key`."""
+
+    into: str = ""
+    """The top-level field that gets the row. By default the message gets each field of the row that it lacks."""
+
+    on_missing: Literal["keep", "drop", "error"] = "keep"
+    """A message without a key or a row goes on unchanged, is dropped, or is flagged."""
+
+    refresh: Duration = 1.0
+    """How long a version of the table is used before looking for a newer one."""
+
+    def problems(self) -> Iterable[Problem]:
+        yield from EXTRA.problems("the lookup processor")
+        if not self.key:
+            yield Problem("key cannot be empty", "key", "name a field of the message")
+        try:
+            normalised(self.table)
+        except ValueError as error:
+            yield Problem(str(error), "table")
+
+    @asynccontextmanager
+    async def open(self, context: Context) -> AsyncIterator[Step]:
+        name = normalised(self.table)
+        table = KeyedTable(context.data_dir, name, self.column or self.key.rpartition(".")[2])
+        fresh_until = -math.inf
+
+        def join(message: Message) -> Message | None:
+            if not isinstance(value := message.value, dict):
+                raise ValueError("the message is not a JSON object")
+            key = key_of(field_of(value, self.key))
+            if found := table.rows.get(key):
+                return message.with_value({**value, self.into: found[1]} if self.into else {**found[1], **value})
+            if self.on_missing == "error":
+                missing = f'the field "{self.key}" is missing or null'
+                raise ValueError(missing if key is None else f'the table "{name}" has no row for "{key}"')
+            return message if self.on_missing == "keep" else None
+
+        join_each = each_message(context, join)
+
+        async def step(chunk: Chunk) -> Chunk:
+            nonlocal fresh_until
+            if context.clock.elapsed() >= fresh_until:
+                if not await in_thread(table.refresh):
+                    context.log.warn_once(f'there is no table "{name}" yet, so nothing matches')
+                elif table.lacks_column:
+                    context.log.warn_once(f'no row of "{name}" has the field "{table.column}"; set column')
+                fresh_until = context.clock.elapsed() + self.refresh
+            return await join_each(chunk)
+
+        yield step
