@@ -19,7 +19,7 @@ class Query(ReplayingInput, name="query"):
     """One SELECT, in DuckDB's dialect. A stream is a table of `_timestamp` and its events' top-level fields."""
 
     max_memory_mb: Annotated[int, Within(LEAST_MEMORY_MB, 2**30)] = DEFAULT_MEMORY_MB
-    """What sorting, joining and grouping may hold before they spill to the temporary directory."""
+    """What sorting, joining and grouping may hold before they spill to the data directory."""
 
     def problems(self) -> Iterable[Problem]:
         return EXTRA.problems("the query input")

@@ -86,6 +86,8 @@ def test_a_stream_without_data_does_not_hide_the_rows_of_another(store, sql, exp
     [
         ("SELECT 'é',\n  servce FROM logs", 'line 2, column 3 of the SQL: Referenced column "servce" not found'),
         ("SELECT service::INT FROM logs", "line 1, column 15 of the SQL: Could not convert string 'shop'"),
+        ("SELECT 'a'::INET", "cannot load extensions"),
+        ("SELECT repeat('x', 9000)::INT", "xxx ... xxx"),
         ("SELECT $window_end", "$window_end has no value without a window"),
         ("FROM logs UNION ALL FROM later", 'the columns of "later" are unknown until it has data'),
         ("SELECT CASE WHEN n = 900000 THEN error('late') END FROM range(1000000) t(n) WHERE n % 100 = 0", "late"),
@@ -94,6 +96,21 @@ def test_a_stream_without_data_does_not_hide_the_rows_of_another(store, sql, exp
 def test_a_failing_query_gives_its_cause(store, sql, cause):
     store("logs", [{"service": "shop"}])
     assert cause in run(config(sql), fails=True).error
+
+
+def test_every_field_of_wide_events_fits_in_little_memory(store):
+    events = [{f"f{column}": n for column in range(200)} for n in range(2500)]
+    store("wide", events)
+    assert run("input: {query: {sql: SELECT * EXCLUDE _timestamp FROM wide, max_memory_mb: 256}}").values == events
+
+
+def test_beyond_its_memory_a_query_spills_or_says_so(store):
+    store("logs", [{}])
+    texts = "FROM (SELECT repeat('x', 100) || n AS text FROM range(1000000) t(n)"
+    limited = 'input: {{query: {{sql: "{}", max_memory_mb: 64}}}}'.format
+    assert run(limited(f"SELECT count(text) AS n {texts} ORDER BY 1 OFFSET 1)")).values == [{"n": 999999}]
+    assert "raise max_memory_mb" in run(limited(f"SELECT list(text) {texts})"), fails=True).error
+    assert [path.name for path in Path(".streamproc").iterdir()] == ["streams"]
 
 
 def test_a_damaged_segment_is_named(store):

@@ -8,6 +8,8 @@ from streamproc.config.diagnostics import Diagnostic, Source, Span
 from streamproc.core import json
 from streamproc.core.errors import FatalError, Remark, did_you_mean
 
+_LONGEST_CAUSE = 400
+
 
 class QueryError(FatalError):
     """The query cannot be answered. `remark` has the place in the SQL, if the cause has one."""
@@ -57,6 +59,9 @@ def located(sql: str, details: Mapping[str, Any]) -> Remark | None:
 
 
 def cause_of(details: Mapping[str, Any]) -> str:
-    """On one line, and without control characters, since it may quote a stored value."""
+    """On one short line, and without control characters, since it may quote a stored value."""
     text = " ".join((details.get("exception_message") or details["error_message"]).split())
+    if len(text) > _LONGEST_CAUSE:
+        text = f"{text[: _LONGEST_CAUSE // 2]} ... {text[-_LONGEST_CAUSE // 2 :]}"
+    text = re.sub(r"Please try installing and loading .*", "A query cannot load extensions.", text)
     return "".join(char if char.isprintable() else " " for char in text)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
+from uuid import uuid4
 
 from streamproc.clients.query import sandbox
 from streamproc.clients.query.errors import QueryError, cause_of, details_of, located
@@ -53,12 +53,14 @@ class Execution:
         if absent and len(absent) == len(snapshots):
             return
         with self._explained():
-            spill_to = Path(self._stack.enter_context(TemporaryDirectory(prefix="streamproc-query-")))
+            # DuckDB makes the folder if it needs one, and removes it. A query makes no data directory.
+            spill_to = self._data_dir.absolute() / f"spill-{uuid4().hex}" if self._data_dir.is_dir() else None
             self._connection = connection = self._stack.enter_context(sandbox.connect(self._max_memory_mb, spill_to))
             sandbox.confine(connection, reader.folder)
             for name, snapshot in snapshots.items():
                 if snapshot:
-                    connection.execute(f"CREATE VIEW {sandbox.identifier(name)} AS {snapshot.sql()}")
+                    rows = snapshot.sql(self._select.source)
+                    connection.execute(f"CREATE VIEW {sandbox.identifier(name)} AS {rows}")
         with self._explained(self._select.source):
             _execute(connection, self._select.source, parameters, absent)
             self.columns = Columns(connection.description)

@@ -103,7 +103,8 @@ def _objection(node: _Node, defined: frozenset[str]) -> tuple[str, str] | None:
         case {"type": "SHOW_REF"} if "query" not in node:
             return "SHOW is not available", "streamproc query, with no SQL, lists the streams"
         case {"type": "TABLE_FUNCTION", "function": {"function_name": name}} if name.lower() not in _TABLE_FUNCTIONS:
-            return f"a query reads only streams, so it cannot call {name}", f"FROM takes {', '.join(_TABLE_FUNCTIONS)}"
+            hint = f"FROM can call {', '.join(_TABLE_FUNCTIONS)}"
+            return f"a query reads only streams, so it cannot call {name}", hint
         case {"class": "FUNCTION", "function_name": name} if name.lower() in _REFUSED_FUNCTIONS:
             return f"a query reads only streams, so it cannot call {name}", ""
         case {"type": "BASE_TABLE", "table_name": name} if "/" in name or "\\" in name:

@@ -9,7 +9,7 @@ from pathlib import Path
 from streamproc.core.values import Timestamp
 from streamproc.store.database import explained
 from streamproc.store.streams.catalog import AFTER_ALL, BEFORE_ALL, Catalog, Kind, Layout, Segment, open_catalog
-from streamproc.store.streams.fields import SQL_TYPES, TIMESTAMP, Fields, FieldType
+from streamproc.store.streams.fields import SQL_TYPES, TIMESTAMP, Fields
 from streamproc.store.streams.leases import Lease
 from streamproc.store.streams.names import LONGEST, normalised
 from streamproc.store.streams.segments import checked
@@ -45,20 +45,27 @@ class Snapshot:
     def files(self) -> list[Path]:
         return [self.folder / segment.file for segment in self.segments]
 
-    def sql(self) -> str:
+    def sql(self, query: str = "") -> str:
         """A DuckDB SELECT of the rows in the range: `_timestamp`, a TIMESTAMP in UTC, then a column for each field.
 
-        A column is parsed out of the JSON only if the query uses it.
+        Fields are taken out of the JSON in groups, since a parse for each costs the square of their number. DuckDB
+        skips a group that is not used, so the fields that the text of `query` mentions are kept apart from the rest.
         """
         columns = [TIMESTAMP]
         taken = {TIMESTAMP}
+        groups: dict[str, list[str]] = {}
+        query = query.lower()
         for field, seen in self.fields.items():
             # SQL names ignore case and cannot be empty.
             name = field.replace("\0", "_") or "_"
             while name.lower() in taken:
                 name += "_"
             taken.add(name.lower())
-            columns.append(f"{_value_of(field, seen)} AS {_quoted(name, chr(34))}")
+            group = ("json" if seen == "json" else "text") + ("_named" if name.lower() in query else "")
+            groups.setdefault(group, []).append(_pointer(field))
+            item = f"segment.{group}[{len(groups[group])}]"
+            value = f"nullif({item}, 'null'::JSON)" if seen == "json" else f"{item}::{SQL_TYPES[seen]}"
+            columns.append(f"{value} AS {_quoted(name, chr(34))}")
         if self.segments:
             files = ", ".join(_quoted(glob.escape(str(path))) for path in self.files)
             source = f"read_parquet([{files}], hive_partitioning = false)"
@@ -69,19 +76,21 @@ class Snapshot:
             for comparison, micros in ((">=", self.start), ("<", self.end))
             if micros is not None
         ]
-        return f"SELECT {', '.join(columns)} FROM {source} AS segment WHERE {' AND '.join(bounds) or 'true'}"
+        parts = [TIMESTAMP] + [
+            f"json_extract{'' if group.startswith('json') else '_string'}(event, [{', '.join(pointers)}]) AS {group}"
+            for group, pointers in groups.items()
+        ]
+        parsed = f"SELECT {', '.join(parts)} FROM {source} AS segment WHERE {' AND '.join(bounds) or 'true'}"
+        return f"SELECT {', '.join(columns)} FROM ({parsed}) AS segment"
 
 
 def _quoted(text: str, quote: str = "'") -> str:
     return quote + text.replace(quote, quote * 2) + quote
 
 
-def _value_of(field: str, seen: FieldType) -> str:
+def _pointer(field: str) -> str:
     pointer = "/" + field.replace("~", "~0").replace("/", "~1")
-    path = " || chr(0) || ".join(map(_quoted, pointer.split("\0")))
-    if seen == "json":
-        return f"nullif(json_extract(segment.event, {path}), 'null'::JSON)"
-    return f"json_extract_string(segment.event, {path})::{SQL_TYPES[seen]}"
+    return " || chr(0) || ".join(map(_quoted, pointer.split("\0")))
 
 
 class Reader:
