@@ -15,6 +15,8 @@ class Intake:
         self._constant = name.constant
         self._name = name.bind(context)
         self._timestamp = timestamp.bind(context) if timestamp else None
+        # Calls may count, so a query that has any is not tried a second time.
+        self._is_pure = bool(timestamp and not timestamp.calls)
         self._clock = context.clock
         self._now = 0
 
@@ -42,6 +44,11 @@ class Intake:
         if not self._timestamp:
             return None
         stamps: list[Value] = []
+        if self._is_pure and chunk.bodies is not None and (loop := self._timestamp.map_bodies):
+            loop(chunk.bodies, 0, stamps, [])
+            if len(stamps) == len(chunk) and None not in stamps:
+                return _as_text(stamps)
+            stamps.clear()
         for index, arguments in enumerate(chunk.in_batches()):
             try:
                 if (stamp := self._timestamp.query(*arguments)) is None:
@@ -49,7 +56,7 @@ class Intake:
             except MappingError as error:
                 stamp, failures[index] = None, self._refusal(f"its timestamp cannot be worked out: {error}")
             stamps.append(stamp)
-        return stamps
+        return _as_text(stamps)
 
     def _by_name(self, chunk: Chunk, failures: Failures) -> dict[str, Sequence[int]]:
         if self._constant:
@@ -85,6 +92,10 @@ class Intake:
 
     def _refusal(self, why: str) -> Undeliverable:
         return Undeliverable(f"cannot store a message in a {self._kind}: {why}")
+
+
+def _as_text(stamps: Sequence[Value]) -> list[Value]:
+    return [stamp.decode(errors="replace") if type(stamp) is bytes else stamp for stamp in stamps]
 
 
 def _documents_of(chunk: Chunk) -> Sequence[bytes]:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
-from streamproc.bloblang.parser import parse_embedded
 from streamproc.core.errors import Remark, TextError
 from streamproc.core.fields import Parsed
 from streamproc.plugin import Batch, Context, Interpolation, Message, to_text
@@ -29,6 +28,8 @@ class StreamName(Parsed):
         done = position = 0
         while special := _SPECIAL.search(source, position):
             if special[0] == "${!":
+                from streamproc.bloblang.parser import parse_embedded
+
                 position = parse_embedded(source, special.start())[1]
             elif special[1]:
                 self._parts += Interpolation(source[done : special.start()]), special[1].strip()

@@ -1,5 +1,6 @@
 """The sink behind the `stream` and `table` outputs: which messages are appended, and which wait for their run."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
@@ -77,12 +78,12 @@ class _Storing(Sink):
         taken, failures = self._intake.take(chunk)
         events = {name: its for name, (its, _) in taken.items()}
         run = chunk.ack.run
-        if not events or (run and run.failed and not run.has_position):
+        if run and run.failed and not run.has_position:
             # What a failed run still had on its way is read again by its retry.
-            pass
-        elif run and _can_be_redone(run):
+            return
+        if run and _can_be_redone(run):
             await self._add_to(*self._join(run), events)
-        else:
+        elif events:
             for name, error in (await self._keep(chunk, events)).items():
                 failures |= dict.fromkeys(taken[name][1], error)
         if failures:
@@ -133,6 +134,14 @@ class _Version:
     parked: list[tuple[Ack, Sequence[int], Callable[[], None]]] = field(default_factory=list)
 
 
+@dataclass
+class _Latest:
+    """What ended the latest version of a table. All outputs to that table share it."""
+
+    ending: object = None
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
 class _Replacing(_Storing):
     """Events that cannot be read again stay unacknowledged until their run, or else their input, has ended."""
 
@@ -157,10 +166,11 @@ class _Replacing(_Storing):
             flush.deferred |= bool(self._versions)
             return
         is_cut_short = flush.final and bool(flush.run or self._context.stop.requested)
+        end_of_input = self._context.run or self._context.config
         for run in [run for run in self._versions if run is flush.run or flush.final or not flush.run]:
             version = self._versions[run]
             if is_whole := not is_cut_short and not (run and run.failed):
-                await self._publish(version.publication, run or (self._context.run or True if flush.final else flush))
+                await self._publish(version.publication, run or (end_of_input if flush.final else flush))
             del self._versions[run]
             await version.publication.close()
             for ack, positions, unpark in version.parked:
@@ -170,14 +180,16 @@ class _Replacing(_Storing):
 
     async def _publish(self, publication: Publication, ending: object) -> None:
         """Stragglers, and other outputs to the same table, add to the version that this `ending` has begun."""
-        key = "table", self._destination.name.source
-        if self._context.resources.get(key) is ending:
-            publication.cleared.clear()
-        self._context.resources[key] = ending
-        if isinstance(ending, Run) and ending.effects and (rest := ending.effects.get(Publication)):
-            cast(Publication, rest).cleared -= publication.cleared
-        await publication.commit()
-        self._upkeep.note(publication.cleared)
+        name = self._destination.name.constant or ""
+        latest = self._context.resources.setdefault(("table", name), _Latest())
+        async with latest.turn:
+            if latest.ending is ending:
+                publication.cleared.clear()
+            if isinstance(ending, Run) and ending.effects and (rest := ending.effects.get(Publication)):
+                cast(Publication, rest).cleared.discard(name)
+            await publication.commit()
+            latest.ending = ending
+        self._upkeep.note([name])
 
     async def close(self) -> None:
         for version in self._versions.values():

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
+from operator import attrgetter
 from typing import Annotated, Any
 
 import msgspec
@@ -70,7 +71,7 @@ def survey(documents: Sequence[bytes]) -> tuple[Fields, list[Value]]:
             break
         with suppress(*json.DECODE_ERRORS):
             # What was added before a refusal stays, and the refused document is the next to be looked at.
-            stamps.extend(decode(document).stamp for document in documents[len(stamps) :])
+            stamps.extend(map(attrgetter("stamp"), map(decode, documents[len(stamps) :])))
             return fields, stamps
     stamps += [_note_fields(document, fields) for document in documents[len(stamps) :]]
     return fields, stamps
@@ -116,9 +117,11 @@ def times_of(stamps: Sequence[Value], now: int) -> list[int]:
         times = [stamp * scale // 1000 for stamp in stamps]
         if max(times) in _YEARS_1_TO_9999:
             return times
-    if kinds == {str}:
-        known = {stamp: _time_of(stamp) for stamp in set(stamps)}
-        return list(map(known.__getitem__, stamps))
+    if kinds == {str} and all(map(_RFC_3339.fullmatch, stamps)):
+        with suppress(ValueError):
+            times = [(moment - _EPOCH) // _MICROSECOND for moment in map(datetime.fromisoformat, stamps)]
+            if min(times) in _YEARS_1_TO_9999 and max(times) in _YEARS_1_TO_9999:
+                return times
     return [now if stamp is None else _time_of(stamp) for stamp in stamps]
 
 

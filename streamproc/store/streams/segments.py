@@ -1,7 +1,9 @@
 """Segment files: Parquet with the columns `_timestamp` (UTC, microseconds), `event` (JSON text) and `owner`."""
 
 import os
+from array import array
 from collections.abc import Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -54,10 +56,12 @@ def read_rows(folder: Path, segment: Segment) -> Rows:
 def rows_of(times: Sequence[int], events: Sequence[bytes], owner: str) -> Rows:
     import pyarrow as pa
 
+    # From buffers, which is several times faster than from lists.
+    offsets = pa.py_buffer(array("q", list(accumulate(map(len, events), initial=0))))
     return pa.table(
         {
-            TIMESTAMP: pa.array(times, pa.int64()).view(pa.timestamp("us")),
-            "event": pa.array(events, pa.large_binary()).view(pa.large_string()),
+            TIMESTAMP: pa.Array.from_buffers(pa.timestamp("us"), len(times), [None, pa.py_buffer(array("q", times))]),
+            "event": pa.LargeStringArray.from_buffers(len(events), offsets, pa.py_buffer(b"".join(events))),
             "owner": pa.repeat(owner, len(times)),
         }
     )

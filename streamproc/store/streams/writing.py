@@ -82,8 +82,7 @@ class Store:
         with self.catalog() as catalog:
             clashes = {target: catalog.clash(target.name, target.kind) for target in events}
         drafts = self.draft({target: its for target, its in events.items() if not clashes[target]})
-        with self._undoing(drafts):
-            self.commit(Change(drafts))
+        self.commit(Change(drafts))
         return {target: clash for target, clash in clashes.items() if clash}
 
     def draft(self, events: Mapping[Target, Events]) -> list[Draft]:
@@ -130,7 +129,12 @@ class Store:
     def commit(self, change: Change, replaces: bool = False) -> None:
         if not change.added and not change.retired:
             return
-        sync_folder(self.layout.segments)
+        with self._undoing(change.added):
+            sync_folder(self.layout.segments)
+            self._record(change, replaces)
+        self._drafts.difference_update(draft.segment.file for draft in change.added)
+
+    def _record(self, change: Change, replaces: bool) -> None:
         with self._database.transaction() as sql:
             catalog = Catalog(sql)
             catalog.begin_change()
@@ -143,7 +147,6 @@ class Store:
             if replaces:
                 for stream in {segment.stream for segment in change.retired}:
                     catalog.forget_unused_fields(stream)
-        self._drafts.difference_update(draft.segment.file for draft in change.added)
 
     def sweep(self) -> None:
         """Delete the retired segments that no reader can be using, and what killed writers left unfinished."""

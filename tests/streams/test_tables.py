@@ -1,0 +1,130 @@
+import asyncio
+from pathlib import Path
+
+import pytest
+
+from tests.support.running import Run, on_virtual_time, run
+from tests.support.stored import column, lines
+from tests.support.virtual_time import VirtualClock
+
+TABLE = "{table: {name: hosts}}"
+HOSTS = [{"id": "7", "team": "web", "n": 0}, {"id": 8, "team": "db"}]
+
+
+def fill(rows, mode="replace"):
+    return run(f"input: {lines(rows)}\noutput: {{table: {{name: hosts, mode: {mode}}}}}")
+
+
+def look_up(events, settings="", **options):
+    processor = f"{{lookup: {{table: Hosts, {settings or 'key: id'}}}}}"
+    return run(f"input: {lines(events)}\npipeline: {{processors: [{processor}]}}", **options)
+
+
+def test_replace_swaps_the_table_and_append_adds_to_it():
+    fill([{"n": 1}, {"n": 2}])
+    fill([{"n": n} for n in range(3, 3000)])
+    fill([{"n": 0}], "append")
+    assert column("hosts") == [0, *range(3, 3000)]
+    assert len(column("hosts", start=0, end=1)) == 2998
+
+
+def test_an_interrupted_replace_keeps_the_table_and_acknowledges_nothing():
+    fill([{"n": 0}])
+    config = f"""
+        input: {{numbers: {{count: 8, interval: 1s}}}}
+        pipeline: {{processors: [{{mapping: root.n = this}}]}}
+        output: {TABLE}
+        """
+    assert run(config, stop_after=1.5).record.acked == []
+    assert column("hosts") == [0]
+    assert len(run(config).record.acked) == 8
+    assert column("hosts") == list(range(1, 9))
+
+
+def test_two_outputs_fill_one_version():
+    fill([{"n": 9}])
+    run(
+        f"input: {lines([{'n': 1}, {'n': 2}])}\noutput: {{broker: {{pattern: round_robin, outputs: [{TABLE}, {TABLE}]}}}}"
+    )
+    assert column("hosts") == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "child", ["{generate: {mapping: root = counter(), count: 8, interval: 1s}}", "{numbers: {count: 8, interval: 3s}}"]
+)
+def test_a_scheduled_run_replaces_the_table_only_if_it_succeeds(child):
+    config = f"""
+        input: {{scheduled: {{every: 1m, max_runs: 1, on_error: skip, timeout: %s, input: {child}}}}}
+        pipeline: {{processors: [{{mapping: root.n = this}}]}}
+        output: {TABLE}
+        """
+    fill([{"n": 0}])
+    assert run(config % "4s").record.acked == []
+    assert column("hosts") == [0]
+    run(config % "1m")
+    assert column("hosts") == list(range(1, 9))
+
+
+def test_an_empty_run_empties_only_a_table_that_its_schedule_filled():
+    def scheduled(label, rows):
+        Path(".streamproc/state.db").unlink(missing_ok=True)
+        run(f"input: {{label: {label}, scheduled: {{every: 1m, max_runs: 1, input: {lines(rows)}}}}}\noutput: {TABLE}")
+        return column("hosts")
+
+    assert [scheduled("a", [{"n": 1}]), scheduled("b", []), scheduled("a", [])] == [[1], [1], []]
+
+
+def test_lookup_adds_what_the_message_lacks():
+    fill(HOSTS)
+    assert look_up([{"id": 7, "n": 1}, {"id": "8"}, {"id": 9}, {}]).values == [
+        {"id": 7, "n": 1, "team": "web"},
+        {"id": "8", "team": "db"},
+        {"id": 9},
+        {},
+    ]
+
+
+def test_lookup_into_a_field_and_without_a_match():
+    fill(HOSTS)
+    events = [{"by": {"owner": "db"}}, {"by": {"owner": "hr"}}]
+    settings = "key: by.owner, column: team, into: host, on_missing: "
+    assert look_up(events, settings + "drop").values == [{"by": {"owner": "db"}, "host": HOSTS[1]}]
+    assert look_up(events, settings + "error").messages[1].error.text == 'the table "hosts" has no row for "hr"'
+
+
+def test_the_latest_row_counts_after_compaction_too():
+    run(
+        """
+        input: {generate: {mapping: 'root = {"id": 1, "n": counter()}', count: 30, interval: 100ms}}
+        output: {table: {name: hosts, mode: append}}
+        """
+    )
+    assert look_up([{"id": 1}]).values == [{"id": 1, "n": 30}]
+
+
+def test_lookup_says_what_is_wrong_with_the_table():
+    assert "there is no table" in look_up([{"id": 7}]).log
+    fill(HOSTS)
+    assert "; set column" in look_up([{"name": 7}], "key: name").log
+
+
+@pytest.mark.parametrize("mode", ["replace", "append"])
+def test_lookup_sees_new_versions(mode):
+    writer = f"""
+        input:
+          scheduled:
+            every: 10s
+            max_runs: 3
+            input: {{generate: {{count: 1, interval: "", mapping: 'root = {{"id": 1, "at": @schedule_time.slice(17, 19)}}'}}}}
+        output: {{table: {{name: hosts, mode: {mode}}}}}
+        """
+    reader = """
+        input: {generate: {mapping: root.id = 1, count: 3, interval: 10s}}
+        pipeline: {processors: [{sleep: {duration: 5s}}, {lookup: {table: hosts, key: id}}]}
+        """
+
+    async def both():
+        clock = VirtualClock()
+        return await asyncio.gather(Run.of(writer, clock).finish(), Run.of(reader, clock).finish())
+
+    assert [value["at"] for value in on_virtual_time(both())[1].values] == ["00", "10", "20"]
