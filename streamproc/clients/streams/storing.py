@@ -23,7 +23,7 @@ from streamproc.store.streams.events import Events
 from streamproc.store.streams.segments import NOBODY
 from streamproc.store.streams.writing import Target
 
-_CHUNKS_IN_FLIGHT = 1024
+_CHUNKS_IN_FLIGHT = 192
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from streamproc.store.streams.fields import TIMESTAMP, Fields, widen
 from streamproc.store.streams.segments import DamagedSegment, Rows, read_rows
 from streamproc.store.streams.writing import Change, Store
 
-_SMALL = 4 << 20
+_SMALL = 1 << 20
 _LARGEST = 16 << 20
 """Bytes of JSON. Replacing one run's rows rewrites their segment, so this also bounds what a backfill costs."""
 _FEWEST, _MOST = 8, 512
