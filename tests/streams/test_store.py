@@ -96,6 +96,9 @@ def test_a_damaged_segment_is_named_and_stops_neither_ingest_nor_other_windows(s
     with pytest.raises(DamagedSegment, match=damaged.name):
         column("logs")
     assert column("logs", start=1000) == list(range(1, 11))
+    with closing(sqlite3.connect(store.layout.catalog)) as catalog, catalog:
+        catalog.execute("UPDATE segments SET retired = 0 WHERE file = ?", (damaged.name,))
+    assert column("logs") == list(range(1, 11))
 
 
 def test_a_lost_catalog_is_not_taken_for_an_empty_store():
