@@ -178,8 +178,7 @@ def test_a_run_that_is_killed_with_drafts_on_disk_is_redone_once():
               sequence:
                 inputs:
                   - generate: {mapping: 'root = {"n": counter(), "pad": "x".repeat(100000)}', count: 200, interval: ""}
-                  - generate: {mapping: root = 1, count: 2, interval: "${PAUSE}"}
-                    processors: [{mapping: root = deleted()}]
+                  - generate: {mapping: root.n = 200 + counter(), count: 2, interval: "${PAUSE}"}
         output: {stream: {name: out}}
         """
     )
@@ -188,5 +187,5 @@ def test_a_run_that_is_killed_with_drafts_on_disk_is_redone_once():
     assert counts() == {}
     with started("-c", config, env={"PAUSE": "1ms"}) as process:
         assert process.wait(30) == 0
-    assert column("out") == list(range(1, 201))
+    assert column("out") == list(range(1, 203))
     assert not draft.exists()
