@@ -83,6 +83,7 @@ class Aggregate(Parsed):
             queries.append(self.formula)
         self.warnings = [warning for query in queries for warning in query.warnings]
         self.calls = {name for query in queries for name in query.calls}
+        self.keeps_state = any(query.keeps_state for query in queries)
 
     @classmethod
     def parse(cls, text: str, folder: Path | None = None) -> Self:

@@ -6,11 +6,14 @@ from functools import cached_property
 from types import CodeType
 from typing import Any
 
+import msgspec
+
 from streamproc.bloblang import calls, syntax  # noqa: F401 (importing `calls` registers their translation)
 from streamproc.bloblang.code import Operand
 from streamproc.bloblang.context import Context, Frame, Mode, Unit
 from streamproc.bloblang.library import State
 from streamproc.bloblang.program import Program
+from streamproc.bloblang.projection import Projection
 from streamproc.bloblang.runtime import NAMESPACE
 from streamproc.bloblang.statements import Statements
 from streamproc.core.errors import Remark, TextError
@@ -24,8 +27,15 @@ _RAISE = "except Exception as error: raise blame(error, None, line) from None"
 _DECODE = """\
 if type(body) is bytes:
     try: this = decode(body)
-    except DECODE_ERRORS: this = Unparsed(Message(body))
+    except DECODE_ERRORS: this = rescue(Unparsed(Message(body)))
 else: this = body"""
+
+_DECODE_FIELDS = """\
+try: this = decode_fields(body)
+except Exception: this = None
+if this is None:
+    if failure := plain(bodies, index, out, sources, index + 1): return failure
+    continue"""
 
 _START_MUTATION = """\
 if type(this) is Unparsed: root = NOTHING; detached = this
@@ -56,8 +66,10 @@ def _in_order(remarks: list[Remark]) -> list[Remark]:
 class Compiled:
     """A program in one mode. Problems are found at once; Python compiles a function on first use."""
 
-    def __init__(self, program: Program, mode: Mode = Mode.MAP, has_root: bool = True) -> None:
-        self._unit = unit = Unit(program)
+    def __init__(
+        self, program: Program, mode: Mode = Mode.MAP, has_root: bool = True, projection: Projection | None = None
+    ) -> None:
+        self._unit = unit = Unit(program, projection)
         self._code = code = unit.code
         self._frame = Frame(program.source, mode, has_root=has_root)
         for name, (source, definition) in program.maps.items():
@@ -69,9 +81,12 @@ class Compiled:
             raise TextError(*_in_order(unit.problems))
         self.warnings = _in_order(unit.warnings)
         self.calls = unit.calls
+        self.keeps_state = unit.keeps_state
         self.uses_message = unit.uses_message
-        self.uses_this = unit.uses_this
-        self._needs_this = unit.uses_this or (mode is Mode.MUTATE and self._frame.uses_root)
+        self.uses_this = bool(unit.reads)
+        self._needs_this = self.uses_this or (mode is Mode.MUTATE and self._frame.uses_root)
+        reads_some_fields = mode is Mode.MAP and self.uses_this and () not in unit.reads
+        self._projection = projection or (Projection(unit.reads) if reads_some_fields else None)
 
     def _write(self, statements: list[syntax.Statement], context: Context) -> tuple[list[ast.stmt], str]:
         """The statements' code, and what must run once before it."""
@@ -131,33 +146,47 @@ class Compiled:
             if self.uses_message or self._unit.map_names:
                 code.emit("if batch is None: batch = (message,)")
             if self._needs_this:
-                code.emit("this = parsed(message)")
+                code.emit("this = parsed(message)\nif type(this) is Unparsed: this = rescue(this)")
             self._write_run(_RAISE)
             code.emit("return root, meta")
 
         return self._module("def run(message, batch, index, target)", write)
 
     @cached_property
-    def for_bodies(self) -> CodeType:
-        """Defines `run` as a `BodiesLoop`."""
+    def _for_bodies(self) -> CodeType:
+        """Defines `run` as a `BodiesLoop`, which can also be told where to stop."""
         code = self._code
 
         def write() -> None:
             code.emit("message = batch = meta = None")
-            with code.block("for index in range(start, len(bodies))"):
+            with code.block("for index in range(start, stop or len(bodies))"):
                 code.emit("body = bodies[index]")
                 if self._needs_this:
-                    code.emit(_DECODE)
+                    code.emit(_DECODE_FIELDS if self._unit.projection else _DECODE)
                 self._write_run("except Exception as error: return index, blame(error, None, line)", _START_ON_BODY)
                 if self._frame.mode is Mode.ONTO:
                     code.emit("body = targets[index]")
                 code.emit(_COLLECT)
 
-        return self._module("def run(bodies, start, out, sources, targets=None)", write)
+        return self._module("def run(bodies, start, out, sources, stop=None, targets=None)", write)
 
-    def link(self, module: CodeType, scope: Scope, states: dict[int, State]) -> Any:
+    @cached_property
+    def _projected(self) -> "Compiled":
+        return Compiled(self._unit.program, Mode.MAP, self._frame.has_root, self._projection)
+
+    def link_loop(self, scope: Scope, states: dict[int, State]) -> Any:
+        """A `BodiesLoop`. It decodes only the fields read, and leaves bodies of any other shape to a plain loop."""
+        plain = self.link(self._for_bodies, scope, states)
+        if self._projection is None:
+            return plain
+        decode = msgspec.json.Decoder(self._projection.struct).decode
+        projected = self._projected.link(self._projected._for_bodies, scope, states, plain=plain, decode_fields=decode)
+        return lambda bodies, *rest: (projected if bodies and type(bodies[0]) is bytes else plain)(bodies, *rest)
+
+    def link(self, module: CodeType, scope: Scope, states: dict[int, State], **names: object) -> Any:
         """The function of `module`. Functions linked with the same `states` share their counters."""
-        namespace = {**NAMESPACE, **self._code.namespace, "scope": scope}
+        namespace = {**NAMESPACE, **self._code.namespace, **names, "scope": scope}
+        namespace["rescue"] = self._projection.rescue if self._projection else lambda document: document
         namespace |= {name: states.setdefault(call, {}) for name, call in self._unit.states.items()}
         exec(module, namespace)
         return namespace["run"]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from streamproc.bloblang.code import Code, Operand
 from streamproc.bloblang.program import Program, Source
+from streamproc.bloblang.projection import Keys, Projection
 from streamproc.bloblang.syntax import Node
 from streamproc.core.errors import Remark, TextError
 
@@ -24,16 +25,20 @@ class Mode(Enum):
 class Unit:
     """One compilation of a program."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, projection: Projection | None = None) -> None:
         self.program = program
+        self.projection = projection
+        """If given, `this` is its struct."""
         self.code = Code()
         self.map_names = {name: self.code.name("map") for name in program.maps}
         self.problems: list[Remark] = list(program.problems)
         self.warnings: list[Remark] = []
         self.states: dict[str, int] = {}
         """For each name that holds a call's state, which call it is in any compilation of this program."""
-        self.uses_this = False
+        self.reads: set[Keys] = set()
+        """The paths of `this` that are read; the empty one for all of it."""
         self.calls: set[str] = set()
+        self.keeps_state = False
         self.uses_message = False
         """Whether more of the message than `this` is read or written."""
         self.depth = 0

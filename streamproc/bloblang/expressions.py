@@ -10,6 +10,7 @@ from streamproc.bloblang.code import Code, Operand, either
 from streamproc.bloblang.context import Context, Mode
 from streamproc.bloblang.errors import MappingError
 from streamproc.bloblang.operators import OPERATORS
+from streamproc.bloblang.projection import field_path
 from streamproc.bloblang.syntax import Node
 from streamproc.bloblang.values import MAX_INT, MIN_INT, NOTHING, found
 
@@ -87,7 +88,7 @@ def _object(node: syntax.Object, context: Context) -> Operand:
 
 def document(context: Context, keys: Sequence[str] = ()) -> Operand:
     """The message's value, which may be `Unparsed`, for reading `keys` from."""
-    context.unit.uses_this = True
+    context.unit.reads.add(field_path(keys))
     frame = context.frame
     if frame.mode is Mode.MUTATE and frame.written and (not keys or frame.written & {keys[0], None}):
         frame.root_escaped = True
@@ -125,7 +126,15 @@ def _named(name: str, keys: tuple[str, ...], node: Node, context: Context) -> Op
     if parameter := dict(context.names).get(name):
         return _fields(parameter, keys, node, context)
     keys = keys if name == "this" else (name, *keys)
-    target = document(context, keys) if keys and not context.values else _this(node, context)
+    if not keys or context.values:
+        return _fields(_this(node, context), keys, node, context)
+    target = document(context, keys)
+    if projection := context.unit.projection:
+        first, *others = projection.attributes(keys)
+        target = context.code.store(f"this.{first}")
+        for attribute in others:
+            target = context.code.store(f"None if {target.code} is None else {target.code}.{attribute}")
+        keys = keys[1 + len(others) :]
     return _fields(target, keys, node, context)
 
 

@@ -59,6 +59,7 @@ class Interpolation(Parsed):
         self._compiled = _compile(source, parts) if self.constant is None else None
         if self._compiled:
             self.warnings, self.calls = self._compiled.warnings, self._compiled.calls
+            self.keeps_state = self._compiled.keeps_state
 
     @classmethod
     def parse(cls, text: str, folder: Path | None = None) -> Self:

@@ -67,6 +67,8 @@ class Options(TypedDict, total=False):
     extra: Extra
     pure: bool
     """The result depends on the arguments alone, so a call with constant ones is made at compile time."""
+    stateful: bool
+    """A call reads or changes what other calls left behind, so all must be made in one process and in order."""
     rescue: str
     """The parameter whose value is the result when the call, or what it is called on, fails."""
     inline: bool

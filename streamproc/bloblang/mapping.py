@@ -35,6 +35,7 @@ class Mapping(Parsed):
         self._modes: dict[str, Compiled] = {}
         self.warnings = self.compiled("MAP").warnings
         self.calls = self.compiled("MAP").calls
+        self.keeps_state = self.compiled("MAP").keeps_state
 
     @classmethod
     def parse(cls, text: str, folder: Path | None = None) -> Self:
@@ -85,7 +86,7 @@ class BoundMapping:
 
     def _link_loop(self, mode: str) -> BodiesLoop | None:
         compiled = self._mapping.compiled(mode)
-        return None if compiled.uses_message else compiled.link(compiled.for_bodies, self._scope, self._states)
+        return None if compiled.uses_message else compiled.link_loop(self._scope, self._states)
 
     @cached_property
     def _map(self) -> Run:
@@ -137,6 +138,14 @@ class BoundMapping:
         """The value of `root`; None if it is deleted or never assigned."""
         message = message or self._blank
         return present(self._map(message, batch, index, message)[0])
+
+    def is_false_for_all(self, bodies: Sequence[Value] | None) -> bool:
+        """A quick way to learn that `check` is false for each body. If this says no, it may still be."""
+        if bodies is None or self._mapping.keeps_state or self.map_bodies is None:
+            return False
+        results: list[Value] = []
+        self.map_bodies(bodies, 0, results, [])
+        return len(results) == len(bodies) and set(map(type, results)) == {bool} and not any(results)
 
     def check(self, message: Message | None = None, batch: Batch | None = None, index: int = 0) -> bool:
         """The boolean that the mapping gives. As in Bento, text that spells one will do."""

@@ -9,9 +9,8 @@ from streamproc.bloblang.code import Operand
 from streamproc.bloblang.context import MAX_NESTING, Context, Mode
 from streamproc.bloblang.expressions import boolean, branches, expression
 from streamproc.bloblang.paths import is_position
+from streamproc.bloblang.projection import Keys
 from streamproc.bloblang.values import DELETED
-
-Keys = tuple[str, ...]
 
 
 class Statements:

@@ -58,6 +58,8 @@ class Parsed:
     warnings: Sequence[Remark] = ()
     calls: Set[str] = frozenset()
     """The names of the functions that the text calls."""
+    keeps_state = False
+    """Whether a result can depend on the messages before, as with `counter()` or a cache."""
 
     @classmethod
     def parse(cls, text: str, folder: Path | None = None) -> Self:

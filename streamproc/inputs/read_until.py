@@ -147,8 +147,9 @@ class _Gate(Relay):
         return chunk.with_messages(messages, range(end))
 
     def _first_passing(self, chunk: Chunk, room: int) -> range | None:
-        if self._check is not None:
-            for span, batch in zip(chunk.spans(), chunk.batches(), strict=True):
+        if self._check is not None and not self._check.is_false_for_all(chunk.bodies):
+            # Reading a copy leaves the chunk its bodies, for the processors further on.
+            for span, batch in zip(chunk.spans(), chunk.under(chunk.ack).batches(), strict=True):
                 if span.start >= room:
                     break
                 try:

@@ -55,6 +55,56 @@ def test_loop_equals_the_plain_path(bind, how):
         assert parsed == before, text
 
 
+FIELDS = ["a", "b", "0", "é"]
+FLAWS = [b'"\xff"', b"1e999", b"9" * 5000, b'"\\ud800"', b"01", b"[1,]", b'"open', b"tru"]
+LEAVES = [b"1", b"2.5", b'"x"', b"null", b"true", b"[]", b"{}", b"12345678901234567890123", '"é"'.encode()]
+
+
+def payload(random, depth=3):
+    roll = random.random()
+    if depth and roll < 0.6:
+        keys = random.choices([*FIELDS, "\\u0061", "other"], k=random.randint(0, 4))
+        return b"{" + b",".join(b'"%s":%s' % (key.encode(), payload(random, depth - 1)) for key in keys) + b"}"
+    if depth and roll < 0.7:
+        return b"[" + payload(random, depth - 1) + b"]"
+    return random.choice(FLAWS if roll > 0.97 else LEAVES)
+
+
+def field(random):
+    keys = random.choices([*FIELDS, "*", 'q\\"'], [6, 6, 1, 1, 0.3, 0.3], k=random.randint(1, 3))
+    path = "this." + ".".join(f'"{key}"' for key in keys)
+    return path + random.choice(["", "", " + 1", " | 7", ".length()", ".(a | b)", ".type()"])
+
+
+def test_decoding_only_the_fields_read_equals_decoding_all(bind):
+    random = Random(2)
+    for _ in range(150):
+        text = "\n".join(f"root.f{number} = {field(random)}" for number in range(random.randint(1, 3)))
+        bodies = [payload(random) for _ in range(30)]
+        assert in_a_loop(bind(text).map_bodies, bodies) == list(one_by_one(bind(text).map, bodies)), text
+
+
+@pytest.mark.parametrize("flaw", FLAWS[:2])
+def test_text_or_a_number_that_cannot_be_read_matters_only_to_a_mapping_that_reads_it(bind, flaw):
+    message = Message(b'{"id":7,"note":%s}' % flaw)
+    assert bind("root = this.id").map(message).data == b"7"
+    with pytest.raises(MappingError, match="not JSON"):
+        bind("root = this.note").map(message)
+
+
+def test_the_quick_check_never_hides_a_result(bind):
+    random = Random(3)
+    quick = 0
+    for _ in range(200):
+        check = bind(f"{field(random)} {random.choice(['== 1', '> 1', '!= null', ''])}")
+        bodies = [payload(random) for _ in range(3)]
+        if check.is_false_for_all(bodies):
+            quick += 1
+            assert [check.check(Message(body)) for body in bodies] == [False] * 3
+    assert quick > 20
+    assert not bind("counter() > 5").is_false_for_all([b"{}"])
+
+
 @pytest.mark.parametrize("text", ["root = @k", "meta k = 1", "content()", "errored()", "this.from_all()"])
 def test_there_is_no_loop_for_a_mapping_that_needs_the_message(bind, text):
     assert bind(text).map_bodies is None

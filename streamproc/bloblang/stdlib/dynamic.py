@@ -53,7 +53,9 @@ def _compile(text: str) -> Mapping:
     return mapping
 
 
-@method(Example("root = this.order.bloblang(this.rule)", '{"order":{"n":2},"rule":"root = this.n * 3"}', "6"))
+@method(
+    Example("root = this.order.bloblang(this.rule)", '{"order":{"n":2},"rule":"root = this.n * 3"}', "6"), stateful=True
+)
 def bloblang(
     value: Value, mapping: Annotated[Mapping, Prepare(str, _compile)], *, scope: Scope, state: State
 ) -> Outcome:

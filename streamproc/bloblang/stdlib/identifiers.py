@@ -76,7 +76,7 @@ def nanoid(length: Annotated[int, _within(1, MAX_NANOID_LENGTH)] = 21, alphabet:
     return "".join(_digits(_SECURE.randrange(len(alphabet) ** size), alphabet, size) for size in sizes)
 
 
-@function(Example("root.id = snowflake_id(7)"))
+@function(Example("root.id = snowflake_id(7)"), stateful=True)
 def snowflake_id(node_id: Annotated[int, _within(0, 1023)] = 1, *, scope: Scope) -> str:
     """A new Snowflake ID, as digits. Each is greater than the last; give every process its own `node_id`."""
     # Every call counts on one sequence. When a millisecond's 4096 are used up, or the clock is set back, it runs ahead.

@@ -8,14 +8,14 @@ from streamproc.core.scope import Scope
 MAX_RANGE = 1_000_000
 
 
-@function(Example('root = [count("rows"), count("rows")]', "{}", "[1,2]"), deprecated="counter()")
+@function(Example('root = [count("rows"), count("rows")]', "{}", "[1,2]"), deprecated="counter()", stateful=True)
 def count(name: str, *, scope: Scope) -> int:
     """1, then one more at each call. Calls with the same name share a count."""
     number = scope.counters[name] = scope.counters.get(name, 0) + 1
     return number
 
 
-@function(Example("root = range(0, 4).map_each(_ -> counter(min: 7, max: 9))", "{}", "[7,8,9,7]"))
+@function(Example("root = range(0, 4).map_each(_ -> counter(min: 7, max: 9))", "{}", "[7,8,9,7]"), stateful=True)
 def counter(min_: Lazy | None = None, max_: Lazy | None = None, set_: Lazy | None = None, *, state: State) -> int:
     """Counts from `min` (1) to `max`, then starts again. Each place where it is written counts for itself.
 
@@ -51,7 +51,7 @@ def range_(start: int, stop: int, step: int = 1) -> list[int]:
     return list(range(start, start + length * step, step))
 
 
-@function(Example("root = random_int(seed: timestamp_unix_nano(), min: 1, max: 6)"))
+@function(Example("root = random_int(seed: timestamp_unix_nano(), min: 1, max: 6)"), stateful=True)
 def random_int(seed: Lazy | None = None, min_: int = 0, max_: int = MAX_INT - 1, *, state: State) -> int:
     """A pseudo-random number from `min` to `max`. `seed` (0), evaluated once, fixes the series."""
     if not 0 <= min_ <= max_ < MAX_INT:
