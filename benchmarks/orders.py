@@ -19,6 +19,27 @@ root = if this.status == "cancelled" || this.amount < 10 { deleted() } else {
 }
 """
 
+ENRICH = """
+root = this
+root.source = "shop"
+root.large = this.amount > 100
+"""
+
+HEAVY = r"""
+let time = this.time.ts_parse("2006-01-02T15:04:05Z07:00")
+root.id = this.id
+root.customer = this.customer.name.re_replace_all("^customer-([0-9]+)$", "c$1").uppercase()
+root.domain = this.customer.email.re_find_object("@(?P<domain>[a-z.]+)$").domain
+root.items = this.items.map_each(item -> {
+  "number": item.sku.trim_prefix("sku-").number(),
+  "quantity": item.quantity,
+  "bulk": item.quantity > 3
+})
+root.units = this.items.map_each(item -> item.quantity).sum()
+root.day = $time.ts_format("2006-01-02", "UTC")
+root.unix = $time.ts_unix()
+"""
+
 RESHAPE_BY_HAND = """
 import orjson
 
