@@ -24,6 +24,7 @@ from streamproc.config.scalars import (
     Text,
 )
 from streamproc.config.shape import Invalid, Schema, Shape, Site, read_all
+from streamproc.config.written import WRITTEN, Written
 from streamproc.core.component import Component
 from streamproc.core.errors import did_you_mean, nearest
 from streamproc.core.fields import BESIDE, DURATION, HIDDEN, NOT_GIVEN, Parsed, Reference, Secret, Settings, Within
@@ -238,7 +239,9 @@ class AnyComponent(Shape):
                 if not is_null(value):
                     common[name].shape.read(value, site.at(name, key.span))
             raise
-        return block.build(given | beside, inner, site, place=site.path)
+        component = block.build(given | beside, inner, site, place=site.path)
+        WRITTEN[component] = Written(node, site.folder, site.registry)
+        return component
 
     def _choose(self, entries: Given, site: Site) -> tuple[Scalar, Node]:
         kind, names = self._base.kind, site.registry.names(self._base.kind)

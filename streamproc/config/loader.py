@@ -3,17 +3,19 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from streamproc.config.blocks import block_of
+from streamproc.config.blocks import block_of, shape_of
 from streamproc.config.diagnostics import Diagnostic, Report, Source, Span
 from streamproc.config.document import parse_document
 from streamproc.config.links import Links
 from streamproc.config.model import Config
+from streamproc.config.nodes import Node
 from streamproc.config.overrides import apply_override
 from streamproc.config.resource_files import apart_from, read_resource_file, with_resources
 from streamproc.config.shape import Invalid, Site
+from streamproc.core.component import Component
 from streamproc.core.registry import Registry
 
 MAX_BYTES = 16 * 1024 * 1024
@@ -24,6 +26,16 @@ class Loaded:
     config: Config | None
     """None if any diagnostic is an error."""
     diagnostics: list[Diagnostic]
+
+
+@dataclass(frozen=True)
+class Part:
+    """One component, apart from the config in which it was written."""
+
+    base: type[Component]
+    place: str
+    node: Node
+    folder: Path | None
 
 
 @dataclass(frozen=True)
@@ -52,7 +64,7 @@ class Loader:
         if (root := parse_document(source, self.environment, report)) is not None:
             for override in self.overrides:
                 root = apply_override(root, override, self.environment, report)
-            site = Site(report, self.registry, Links(), folder, Span(source))
+            site = self._site(report, folder, Span(source))
             with suppress(Invalid):
                 config = block_of(Config).read(root, site)
             files = apart_from(Path(name), self.resource_files)
@@ -63,6 +75,19 @@ class Loader:
             if config and not report.has_errors:
                 config = with_resources(config, shared, site)
         return Loaded(None if report.has_errors else config, report.diagnostics)
+
+    def load_parts(self, parts: Sequence[Part]) -> tuple[list[Component], Report]:
+        """Components that have been taken out of a config. They are complete only if the report has no errors."""
+        whole, components = self._site(Report(), None, Span(Source("<config>", ""))), []
+        for part in parts:
+            site = replace(whole, folder=part.folder, key=part.node.span, name=part.place, path=part.place)
+            with suppress(Invalid):
+                components.append(shape_of(part.base).read(part.node, site))
+        whole.links.check(whole.report)
+        return components, whole.report
+
+    def _site(self, report: Report, folder: Path | None, span: Span) -> Site:
+        return Site(report, self.registry, Links(), folder, span)
 
     def _resources_in(self, path: Path, site: Site) -> Config | None:
         source = _read(path, "the resource file", site.report)

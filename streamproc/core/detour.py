@@ -71,6 +71,14 @@ class Detour(Ack):
         spans = sorted(whole.spans(), key=lambda span: numbers[span.start])
         return self._returned(whole.with_sizes(list(map(len, spans)), list(chain.from_iterable(spans))))
 
+    def sources_of(self, piece: Chunk) -> dict[int, Sequence[int]]:
+        """For each origin in `piece` that stands for a blend, the indexes of the messages that went into it."""
+        return (
+            {origin: self._sources[origin] for origin in piece.origins if origin in self._sources}
+            if self._sources
+            else {}
+        )
+
     def fail(self, positions: Iterable[int], error: Exception) -> None:
         self._chunk.fail(error, {index for origin in positions for index in self._sources.get(origin, (origin,))})
 

@@ -63,7 +63,8 @@ class Registry:
         for (kind, name), providers in announced().items() if installed else ():
             for provider in providers:
                 self._add(kind, name, provider)
-        for path in dict.fromkeys(Path(plugin).resolve() for plugin in plugins):
+        self.plugins = list(dict.fromkeys(Path(plugin).resolve() for plugin in plugins))
+        for path in self.plugins:
             for file in sorted(path.glob("*.py")) if path.is_dir() else [path]:
                 self._add_file(file)
 

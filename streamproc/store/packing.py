@@ -1,45 +1,122 @@
 """Chunks as bytes, with their batches, null payloads, error flags and the types of their metadata."""
 
+from collections.abc import Sequence
 from dataclasses import astuple
 from datetime import timedelta, timezone
+from itertools import compress, count
+from operator import is_not
+from typing import TypeAlias, cast
 from zoneinfo import ZoneInfo
 
-from msgspec import msgpack
+from msgspec import UNSET, msgpack, structs
 
+from streamproc.core import json
 from streamproc.core.chunk import Chunk
-from streamproc.core.message import Failure, Message
+from streamproc.core.message import NO_META, Batch, Failure, Message
 from streamproc.core.values import NANOS, Timestamp, Value, year_and_moment
 
 _TIMESTAMP, _LONG_INTEGER, _RAW_TEXT = 1, 2, 3
 
 
+Replies: TypeAlias = list[list[Batch]]
+"""The `Message.replies` that packed messages refer to by number. Each side of a crossing has its own."""
+
+
 def pack(chunk: Chunk) -> bytes:
-    payloads: list[bytes | None] = list(chunk.payloads())
-    errors = {}
-    for index, message in enumerate(chunk.messages if chunk.bodies is None else ()):
-        if message.is_null:
-            payloads[index] = None
-        if message.error:
-            errors[index] = astuple(message.error)
+    """For keeping: each payload is bytes, as it would be written."""
+    return _encoded(_record(chunk, _payloads(chunk)))
+
+
+def pack_whole(chunk: Chunk, replies: Replies | None = None, *, as_payloads: bool = False) -> bytes:
+    """For another process: also keeps the origins, and parsed values with their types.
+
+    With `as_payloads` values are written as JSON instead, which is cheaper for a reader that only wants bytes.
+    Raises `RecursionError` or `Undeliverable` for a value that is nested too deeply.
+    """
+    span = chunk.origins
+    rest: dict[str, Value] = (
+        {"span": [span.start, span.stop, span.step]} if isinstance(span, range) else {"origins": span}
+    )
+    if chunk.bodies is None and replies is not None:
+        rest["replies"] = _numbered(chunk.messages, replies)
+    payloads: Sequence[Value]
+    if as_payloads:
+        payloads = _payloads(chunk)
+    elif chunk.bodies is not None:
+        payloads, rest["bodies"] = chunk.bodies, True
+    else:
+        parts = list(map(structs.astuple, chunk.messages))
+        payloads = [False if data is UNSET else data for data, *_ in parts]
+        rest["values"] = {index: value for index, (*_, value) in enumerate(parts) if value is not UNSET}
+    return _encoded([*_record(chunk, payloads), rest])
+
+
+def unpack(packed: bytes, replies: Replies | None = None) -> Chunk:
+    """A chunk with a new acknowledgement. Raises `ValueError` if `packed` is damaged."""
+    payloads, changes, errors, sizes, *more = msgpack.decode(packed, ext_hook=_restored)
+    rest = more[0] if more else {}
+    origins = range(*rest["span"]) if "span" in rest else rest.get("origins")
+    values, numbers = rest.get("values", {}), rest.get("replies", {})
+    meta = changes.get(0, NO_META)
+    metas = [meta := changes.get(index, meta) for index in range(len(payloads))] if len(changes) > 1 else None
+    if "bodies" in rest or not (errors or sizes or values or numbers or None in payloads):
+        chunk = Chunk.of_bodies(payloads, metas or meta).with_sizes(sizes)
+        return chunk.under(chunk.ack, origins)
+    replies = [] if replies is None else replies
+    replies += [[] for _ in range(len(replies), max(numbers.values(), default=-1) + 1)]
+    messages = [
+        Message(
+            cast(Value, UNSET) if payload is False else payload,
+            metas[index] if metas else meta,
+            Failure(*errors[index]) if index in errors else None,
+            replies[numbers[index]] if index in numbers else None,
+            values.get(index, UNSET),
+        )
+        for index, payload in enumerate(payloads)
+    ]
+    return Chunk(messages, sizes=sizes, origins=origins)
+
+
+def _payloads(chunk: Chunk) -> Sequence[bytes | None]:
+    bodies = chunk.bodies
+    if bodies is None:
+        return [None if message.is_null else message.data for message in chunk.messages]
+    if bodies and bytes not in set(map(type, bodies)):
+        return json.encode_lines(bodies).split(b"\n")[:-1]
+    return [body if type(body) is bytes else json.encode(body) for body in bodies]
+
+
+def _record(chunk: Chunk, payloads: Sequence[Value]) -> list[Value]:
+    messages = chunk.messages if chunk.bodies is None else ()
+    errors = {index: astuple(message.error) for index, message in enumerate(messages) if message.error}
     # Neighbours often share their metadata, which is then written once.
     metas = chunk.metas()
-    changes = {index: dict(meta) for index, meta in enumerate(metas) if not index or meta is not metas[index - 1]}
-    record = [payloads, changes, errors, chunk.sizes and list(chunk.sizes)]
+    changed = compress(count(), map(is_not, metas, [None, *metas]))
+    return [payloads, {index: dict(metas[index]) for index in changed}, errors, chunk.sizes and list(chunk.sizes)]
+
+
+def _numbered(messages: Sequence[Message], replies: Replies) -> dict[int, int]:
+    known = {id(each): number for number, each in enumerate(replies)}
+    numbers = {}
+    for index, message in enumerate(messages):
+        if message.replies is not None:
+            numbers[index] = known.setdefault(id(message.replies), len(replies))
+            if numbers[index] == len(replies):
+                replies.append(message.replies)
+    return numbers
+
+
+def _encoded(record: list[Value]) -> bytes:
     try:
-        return msgpack.encode(record)
+        return msgpack.encode(record, enc_hook=_timestamp)
     except (TypeError, OverflowError, UnicodeEncodeError):
         return msgpack.encode(_extended(record), enc_hook=lambda extension: extension.ext)
 
 
-def unpack(packed: bytes) -> Chunk:
-    """Raises `ValueError` if `packed` is damaged."""
-    payloads, changes, errors, sizes = msgpack.decode(packed, ext_hook=_restored)
-    meta = changes[0]
-    metas = [meta := changes.get(index, meta) for index in range(len(payloads))]
-    if not (errors or sizes or None in payloads):
-        return Chunk.of_bodies(payloads, metas if len(changes) > 1 else meta)
-    failures = [Failure(*errors[index]) if index in errors else None for index in range(len(payloads))]
-    return Chunk(list(map(Message, payloads, metas, failures)), sizes=sizes)
+def _timestamp(value: object) -> msgpack.Ext:
+    if not isinstance(value, Timestamp):
+        raise TypeError(f"a {type(value).__name__} cannot be packed")
+    return cast(msgpack.Ext, _extended(value).ext)
 
 
 def _extended(value: Value) -> Value:

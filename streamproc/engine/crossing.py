@@ -1,0 +1,61 @@
+"""A chunk that goes through a step in another process: one blob there, and one blob back."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from streamproc.core import json
+from streamproc.core.ack import Ack, Failures, JoinedAck
+from streamproc.core.chunk import Chunk
+from streamproc.core.detour import Detour
+from streamproc.core.errors import Rejected, Undeliverable, describe
+from streamproc.core.processor import Step
+from streamproc.store.packing import Replies, pack_whole, unpack
+
+
+class _Answer(msgspec.Struct, array_like=True):
+    chunk: bytes
+    blends: dict[int, Sequence[int]]
+    """What the origins beyond the messages that were sent stand for."""
+    rejected: dict[int, bytes]
+
+
+class Crossing:
+    """The side that keeps the chunk's debt. `blob` may be sent any number of times, and one answer is taken."""
+
+    def __init__(self, chunk: Chunk) -> None:
+        self.chunk = chunk
+        self._replies: Replies = []
+        self.blob = pack_whole(chunk.under(chunk.ack), self._replies)
+
+    def result(self, answer: bytes) -> Chunk:
+        """What the step would have returned here. It takes over the debt."""
+        chunk, answered = self.chunk, msgspec.msgpack.decode(answer, type=_Answer)
+        for index, reason in answered.rejected.items():
+            chunk.fail(Rejected(json.to_text(reason)), [index])
+        result, origins = unpack(answered.chunk, self._replies), chunk.origins
+        if not answered.blends:
+            return result.under(chunk.ack, [origins[index] for index in result.origins])
+        # Messages that came from the same ones share a source, as they do in `Chunk.with_batches`.
+        sources: dict[tuple[int, ...], tuple[Ack, Sequence[int]]] = {}
+        keys = [tuple(answered.blends.get(origin, (origin,))) for origin in result.origins]
+        for key in dict.fromkeys(keys):
+            sources[key] = chunk.ack, [origins[index] for index in key]
+        return result.under(JoinedAck([chunk.ack], [sources[key] for key in keys]))
+
+
+async def answer(step: Step, blob: bytes, *, as_payloads: bool = False) -> bytes:
+    """The other side. With `as_payloads` results come back as bytes, for a reader that wants nothing else."""
+    replies: Replies = []
+    failures: Failures = {}
+    chunk = unpack(blob, replies).under(Ack(failures.update))
+    detour = Detour(chunk)
+    result = await detour.through(step, detour.start)
+    chunk.done()
+    try:
+        packed = pack_whole(result, replies, as_payloads=as_payloads)
+    except Undeliverable:
+        # That a value cannot be written as JSON is for the output to say.
+        packed = pack_whole(result, replies)
+    rejected = {index: json.to_bytes(describe(error)) for index, error in failures.items()}
+    return msgspec.msgpack.encode(_Answer(packed, detour.sources_of(result), rejected))
