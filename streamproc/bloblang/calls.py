@@ -1,6 +1,6 @@
 """Compiles calls: finds the declaration, matches and checks the arguments, and writes the call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from streamproc.bloblang import library, syntax
@@ -25,6 +25,13 @@ def _report_unknown(kind: Kind, name: syntax.Name, context: Context) -> None:
     else:
         hint = did_you_mean(name.name, [each.name for each in library.declarations() if each.kind == kind])
     context.report(f'there is no {kind} "{name.name}"', name, hint)
+
+
+def _is_refused(kind: Kind, names: Iterable[str], call: Call, context: Context) -> bool:
+    refusal = next(filter(None, (context.frame.source.policy.refusal(kind, name) for name in names)), None)
+    if refusal:
+        context.report(refusal, call.name)
+    return bool(refusal)
 
 
 def _match_arguments(call: Call, parameters: list[Parameter], context: Context) -> Arguments:
@@ -67,10 +74,11 @@ def _operand(node: Node, wanted: Type, context: Context, label: str = "") -> Ope
     if wanted.arity is not None:
         return _closure(node, wanted.arity, context)
     operand = expression(node, context)
+    prepare = wanted.prepare and context.frame.source.policy.enforcing(wanted.prepare)
     if operand.constant and label:
         try:
             value = wanted.convert(operand.value)
-            return code.constant(wanted.prepare(value) if wanted.prepare else value)
+            return code.constant(prepare(value) if prepare else value)
         except Exception as error:
             return context.report(f"{label}: {blame(error).reason}", node)
     if wanted.classes and not operand.surely(*wanted.classes):
@@ -79,7 +87,7 @@ def _operand(node: Node, wanted: Type, context: Context, label: str = "") -> Ope
         operand = code.store(f"{operand.code} if {operand.test(*plain)} else {slowly}" if plain else slowly)
     elif operand.absent and not wanted.absent:
         operand = code.store(f"present({operand.code})")
-    return _guarded(f"{code.refer(wanted.prepare)}({operand.code})", node, context) if wanted.prepare else operand
+    return _guarded(f"{code.refer(prepare)}({operand.code})", node, context) if prepare else operand
 
 
 def _is_field(node: Node | None) -> bool:
@@ -208,9 +216,14 @@ def _check_parts(call: Call, context: Context) -> Operand:
 @translate.register
 def _call(call: Call, context: Context) -> Operand:
     kind: Kind = "method" if call.target else "function"
+    if _is_refused(kind, [call.name.name], call, context):
+        return _check_parts(call, context)
     declaration = library.find(kind, call.name.name)
     if declaration is None:
         _report_unknown(kind, call.name, context)
+        return _check_parts(call, context)
+    # The aliases of an installed plugin are known only once it is loaded.
+    if _is_refused(kind, declaration.names, call, context):
         return _check_parts(call, context)
     if kind == "function":
         context.unit.calls.add(declaration.name)

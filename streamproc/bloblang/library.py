@@ -182,6 +182,16 @@ def names(kind: Kind) -> list[str]:
     return sorted({name for its_kind, name in (*_declared, *announced()) if its_kind == kind})
 
 
+def spellings(kind: Kind, name: str) -> set[str]:
+    """`name`, its aliases, and the names that it replaces or is replaced by. No plugin is loaded to find out."""
+    found = {name}
+    for each in declarations():
+        related = {*each.names, each.options.get("deprecated", each.name).removesuffix("()")}
+        if each.kind == kind and name in related:
+            found |= related
+    return found
+
+
 def _load_installed(kind: Kind, name: str) -> None:
     # Every package that announces the name is loaded, so that a clash between them comes to light.
     for provider in announced().get((kind, name), ()):

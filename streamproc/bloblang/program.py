@@ -8,6 +8,7 @@ from pathlib import Path
 from streamproc.bloblang import syntax
 from streamproc.bloblang.parser import parse_mapping
 from streamproc.core.errors import Remark, TextError, describe
+from streamproc.core.policy import FILES, Policy, in_force
 
 MAX_IMPORT_DEPTH = 32
 
@@ -19,6 +20,8 @@ class Source:
     name: str = ""
     anchor: syntax.Node | None = None
     """For an imported file, the place in the config's own text that leads to it."""
+    policy: Policy = field(default_factory=in_force)
+    """That of the config which holds the text. It stays with the text, for what is compiled later."""
 
     @cached_property
     def _line_ends(self) -> list[int]:
@@ -48,6 +51,8 @@ class Program:
 
 
 def _load_file(node: syntax.Import | syntax.From, importer: Source, trail: tuple[Path, ...]) -> Program:
+    if refusal := importer.policy.refusal(*FILES, "importing a file"):
+        raise TextError(importer.remark(refusal, node))
     try:
         path = importer.folder / node.path
         text = path.read_text(encoding="utf-8-sig")

@@ -18,6 +18,7 @@ from streamproc.bloblang.syntax import Node
 from streamproc.core.ack import Failures
 from streamproc.core.chunk import Chunk
 from streamproc.core.errors import Remark, TextError
+from streamproc.core.policy import NO_POLICY
 from streamproc.core.values import Value
 
 
@@ -80,7 +81,8 @@ def row_of(queries: Sequence[Query]) -> Query:
     for query in queries:
         items.append(moved(query.node))
         source += query.source
-    return Query(source, _Row(0, len(source), items))
+    with (queries[0].program.source.policy if queries else NO_POLICY).enforced():
+        return Query(source, _Row(0, len(source), items))
 
 
 def read_rows(row: BoundMapping, chunk: Chunk) -> tuple[list[list[Value]], list[int], Failures]:

@@ -10,7 +10,7 @@ import msgspec
 from streamproc.bloblang import Mapping, MappingError
 from streamproc.bloblang.mapping import Run
 from streamproc.bloblang.values import DELETED, NOTHING
-from streamproc.cli.options import Options, plugin_options
+from streamproc.cli.options import Options, plugin_options, policy_option
 from streamproc.config.diagnostics import Report, Source
 from streamproc.core import json
 from streamproc.core.errors import FatalError, Undeliverable
@@ -32,6 +32,7 @@ from streamproc.unittests.sources import compile_mapping, read_source
     metavar="BYTES",
     help="The longest line. Default: 128 MiB.",
 )
+@policy_option
 @plugin_options
 def command(options: Options, text: str | None, file: Path | None, raw: bool, pretty: bool, longest: int) -> None:
     """Apply a Bloblang mapping to each line of stdin.
@@ -55,7 +56,8 @@ def command(options: Options, text: str | None, file: Path | None, raw: bool, pr
 def _compile(options: Options, text: str, file: Path | None) -> Mapping:
     registry, report = options.loader.registry, Report()
     source = read_source(file, report) if file else Source("<mapping>", text)
-    mapping = compile_mapping(source, file.parent if file else Path(), registry, report) if source else None
+    with options.loader.policy.enforced():
+        mapping = compile_mapping(source, file.parent if file else Path(), registry, report) if source else None
     for diagnostic in report.diagnostics:
         click.echo(diagnostic, err=True)
     if mapping is None:

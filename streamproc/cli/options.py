@@ -15,6 +15,7 @@ from streamproc.config.model import Config
 from streamproc.core.context import DEFAULT_DATA_DIR
 from streamproc.core.errors import FatalError, describe
 from streamproc.core.log import LEVELS
+from streamproc.core.policy import NO_POLICY, Policy
 from streamproc.core.registry import Registry
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -27,16 +28,23 @@ class Options:
     env_files: list[Path] = field(default_factory=list)
     overrides: list[str] = field(default_factory=list)
     resources: list[str] = field(default_factory=list)
+    policies: list[Path] = field(default_factory=list)
     log_level: str | None = None
     data_dir: Path = field(default_factory=lambda: Path(os.environ.get("STREAMPROC_DATA_DIR") or DEFAULT_DATA_DIR))
 
     @cached_property
     def loader(self) -> Loader:
+        # An env file can add a policy, but cannot take away the one that the process was started with.
+        policies = [*self.policies, *_policy_variable()]
         for path in self.env_files:
             _load_env_file(path)
+        registry = Registry(self.plugins)
         level = [f"logger.level={self.log_level}"] if self.log_level else []
         return Loader(
-            Registry(self.plugins), overrides=self.overrides + level, resource_files=config_files(self.resources)
+            registry,
+            overrides=self.overrides + level,
+            resource_files=config_files(self.resources),
+            policy=_all_of([*policies, *_policy_variable()], registry),
         )
 
     def load(self) -> Config:
@@ -47,6 +55,19 @@ class Options:
         if loaded.config is None:
             raise SystemExit(1)
         return loaded.config
+
+
+def _policy_variable() -> list[Path]:
+    return [Path(path)] if (path := os.environ.get("STREAMPROC_POLICY")) else []
+
+
+def _all_of(paths: list[Path], registry: Registry) -> Policy:
+    policy = NO_POLICY
+    for path in dict.fromkeys(paths):
+        from streamproc.config.policy import read_policy
+
+        policy |= read_policy(path, registry)
+    return policy
 
 
 def _load_env_file(path: Path) -> None:
@@ -86,6 +107,17 @@ def plugin_options(command: Callable[..., Any]) -> Callable[..., Any]:
     )(click.make_pass_decorator(Options, ensure=True)(command))
 
 
+def policy_option(command: Callable[..., Any]) -> Callable[..., Any]:
+    return _option(
+        "--policy",
+        "policies",
+        type=click.Path(path_type=Path, readable=False),
+        metavar="FILE",
+        multiple=True,
+        help="Refuse what this policy disables, as well as what that in STREAMPROC_POLICY does.",
+    )(command)
+
+
 def data_dir_option(command: Callable[..., Any]) -> Callable[..., Any]:
     return _option(
         "--data-dir",
@@ -97,7 +129,7 @@ def data_dir_option(command: Callable[..., Any]) -> Callable[..., Any]:
 def config_options(command: Callable[..., Any]) -> Callable[..., Any]:
     path = click.Path(path_type=Path, readable=False)
     levels = click.Choice([*LEVELS, "ALL", "OFF", "NONE"], case_sensitive=False)
-    command = data_dir_option(plugin_options(command))
+    command = data_dir_option(policy_option(plugin_options(command)))
     for names, settings in [
         (
             ("--log.level", "log_level"),

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 from streamproc.clients.scanning import LONGEST_RECORD
-from streamproc.core.fields import Parsed
+from streamproc.core.fields import Parsed, walk
 from streamproc.core.regex import Regex
 from streamproc.core.registry import builtin
 from streamproc.plugin import ByteStream, Chunk, Chunks, Context, Message, Positive, Problem, Scanner, Settings
@@ -135,6 +135,13 @@ class Scanning(Settings):
         elif self.max_buffer:
             hint = "set max_buffer_size on the scanner"
             yield Problem("max_buffer has no effect on a scanner", "max_buffer", hint, warning=True)
+
+    def in_use(self) -> Iterable[object]:
+        if self.codec is None:
+            return super().in_use()
+        # What `auto` stands for depends on the name of the stream.
+        scanners = [self.codec.scanner(name, LONGEST_RECORD) for name in ("", *(f".{each}" for each in _BY_SUFFIX))]
+        return [*(value for value in super().in_use() if value is not self.scanner), *walk(scanners)]
 
     def scan(self, stream: ByteStream, context: Context) -> Chunks:
         if self.codec is None and self.scanner is not _default_scanner():

@@ -1,6 +1,7 @@
 """The shapes of settings and components, and the shape of any annotation."""
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from types import NoneType, UnionType
@@ -27,7 +28,19 @@ from streamproc.config.shape import Invalid, Schema, Shape, Site, read_all
 from streamproc.config.written import WRITTEN, Written
 from streamproc.core.component import Component
 from streamproc.core.errors import did_you_mean, nearest
-from streamproc.core.fields import BESIDE, DURATION, HIDDEN, NOT_GIVEN, Parsed, Reference, Secret, Settings, Within
+from streamproc.core.fields import (
+    BESIDE,
+    DURATION,
+    HIDDEN,
+    NOT_GIVEN,
+    Parsed,
+    Problem,
+    Reference,
+    Secret,
+    Settings,
+    Within,
+)
+from streamproc.core.policy import in_force
 from streamproc.core.registry import KINDS, PluginError
 
 Given = dict[str, tuple[Scalar, Node]]
@@ -154,7 +167,7 @@ class Block(Shape):
             elif field.required:
                 readers[name] = partial(site.refuse, site.key, f'{site.name} needs the field "{name}"')
         settings = self.settings(**read_all({**readers}), **hidden)
-        problems = list(settings.problems())
+        problems = [*_refused_in(settings), *settings.problems()]
         for problem in problems:
             note = site.report.warning if problem.warning else site.report.error
             note(_locate(problem.field, Entries(site.key, given)), problem.message, problem.hint)
@@ -265,6 +278,8 @@ class AnyComponent(Shape):
 
     def _find(self, key: Scalar, site: Site) -> type[Component]:
         kind, name = self._base.kind, key.text
+        if refusal := in_force().refusal(kind, name):
+            site.refuse(key.span, refusal)
         try:
             component = site.registry.find(kind, name)
         except PluginError as error:
@@ -294,6 +309,15 @@ _SEVERAL = {
     "output": "put several outputs in a broker",
     "processor": 'begin each processor with "- "',
 }
+
+
+def _refused_in(settings: Settings) -> Iterator[Problem]:
+    """Components that come in as a default or through another spelling have no place, and were never looked up."""
+    for part in settings.in_use() if in_force().reasons else ():
+        if isinstance(part, Component) and not part.place:
+            subject = f'the {part.kind} "{part.name}", which this uses,'
+            if refusal := in_force().refusal(part.kind, part.name, subject):
+                yield Problem(refusal, hint=f"name another {part.kind}")
 
 
 def _is_unset(node: Node, shape: Shape) -> bool:

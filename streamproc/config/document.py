@@ -9,6 +9,7 @@ import yaml
 from streamproc.config.diagnostics import Report, Source, Span
 from streamproc.config.nodes import Entries, Items, Node, Scalar, is_null
 from streamproc.config.variables import expand, mask_references, unmask
+from streamproc.core.policy import VARIABLES, in_force
 
 MAX_DEPTH = 128
 MAX_NODES = 200_000
@@ -122,11 +123,13 @@ class _Parser:
 
     def _scalar(self, event: yaml.ScalarEvent, span: Span) -> Scalar:
         typed = unmask(event.value)
-        scalar = Scalar(span, typed, expand(typed, self._environment), event.style or "")
+        refusal = in_force().refusal(*VARIABLES, "reading a variable")
+        scalar = Scalar(span, typed, expand(typed, None if refusal else self._environment), event.style or "")
         for reference in scalar.expansion.missing:
             name = reference["name"]
-            hint = f"set it, or give a default: ${{{name}:value}}"
-            self._report.error(scalar.span_of_typed(*reference.span()), f"the variable {name} is not set", hint)
+            hint = "write the value itself" if refusal else f"set it, or give a default: ${{{name}:value}}"
+            problem = refusal or f"the variable {name} is not set"
+            self._report.error(scalar.span_of_typed(*reference.span()), problem, hint)
             scalar.broken = True
         if event.tag == "tag:yaml.org,2002:str":
             scalar.style = scalar.style or '"'

@@ -16,9 +16,11 @@ from streamproc.config.overrides import apply_override
 from streamproc.config.resource_files import apart_from, read_resource_file, with_resources
 from streamproc.config.shape import Invalid, Site
 from streamproc.core.component import Component
+from streamproc.core.policy import NO_POLICY, Policy
 from streamproc.core.registry import Registry
 
 MAX_BYTES = 16 * 1024 * 1024
+_DEFAULTS = {"input": "stdin", "buffer": "none", "output": "stdout"}
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,12 @@ class Loader:
     """Each is `path=value`."""
     resource_files: Sequence[Path] = ()
     """Files whose resources are added to those of every config."""
+    policy: Policy = NO_POLICY
+    """What no config may use; see `read_policy`."""
 
     def load_file(self, path: Path) -> Loaded:
         report = Report()
-        if (source := _read(path, "the config", report)) is None:
+        if (source := read_source(path, "the config", report)) is None:
             return Loaded(None, report.diagnostics)
         if not source.text.strip():
             report.error(Span(source), "the config is empty", "to copy stdin to stdout, name no config")
@@ -59,6 +63,10 @@ class Loader:
         return self.load_text(source.text, source.name, path.parent)
 
     def load_text(self, text: str, name: str = "<config>", folder: Path | None = None) -> Loaded:
+        with self.policy.enforced():
+            return self._load(text, name, folder)
+
+    def _load(self, text: str, name: str, folder: Path | None) -> Loaded:
         source, report = Source(name, text), Report()
         config = None
         if (root := parse_document(source, self.environment, report)) is not None:
@@ -67,6 +75,7 @@ class Loader:
             site = self._site(report, folder, Span(source))
             with suppress(Invalid):
                 config = block_of(Config).read(root, site)
+                self._check_defaults(config, site)
             files = apart_from(Path(name), self.resource_files)
             shared = {path: resources for path in files if (resources := self._resources_in(path, site))}
             # A file that could not be read may hold the very labels that would be reported as missing.
@@ -89,13 +98,19 @@ class Loader:
     def _site(self, report: Report, folder: Path | None, span: Span) -> Site:
         return Site(report, self.registry, Links(), folder, span)
 
+    def _check_defaults(self, config: Config, site: Site) -> None:
+        for kind, name in _DEFAULTS.items():
+            subject = f'the default {kind}, "{name}",'
+            if getattr(config, kind) is None and (refusal := self.policy.refusal(kind, name, subject)):
+                site.report.error(site.key, refusal, f"name another {kind}")
+
     def _resources_in(self, path: Path, site: Site) -> Config | None:
-        source = _read(path, "the resource file", site.report)
+        source = read_source(path, "the resource file", site.report)
         root = parse_document(source, self.environment, site.report) if source else None
         return None if root is None else read_resource_file(root, path, site)
 
 
-def _read(path: Path, what: str, report: Report) -> Source | None:
+def read_source(path: Path, what: str, report: Report) -> Source | None:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)

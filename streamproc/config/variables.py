@@ -44,12 +44,16 @@ class Expansion:
         return offset
 
 
-def expand(typed: str, environment: Mapping[str, str]) -> Expansion:
+def expand(typed: str, environment: Mapping[str, str] | None) -> Expansion:
+    """Without an environment every variable is missing, even one that has a default."""
     expansion = Expansion()
 
     def value_of(reference: re.Match[str]) -> str:
         if reference["escaped"]:
             value = f"${{{reference['escaped']}}}"
+        elif environment is None:
+            expansion.missing.append(reference)
+            value = ""
         else:
             if reference["name"] not in environment and reference["default"] is None:
                 expansion.missing.append(reference)

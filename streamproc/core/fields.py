@@ -41,6 +41,10 @@ class Settings:
         """Check the fields against each other, without I/O."""
         return ()
 
+    def in_use(self) -> Iterable[object]:
+        """The values that take effect. A policy looks among them for components that the config does not name."""
+        return vars(self).values()
+
 
 def walk(value: object) -> Iterator[object]:
     """`value` and everything inside it, at any depth of settings, lists and maps."""

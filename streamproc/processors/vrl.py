@@ -14,12 +14,14 @@ from streamproc.clients.formats.documents import each_document, with_document
 from streamproc.core import json
 from streamproc.core.errors import Remark, TextError
 from streamproc.core.fields import Parsed
+from streamproc.core.policy import in_force
 from streamproc.plugin import Context, Extra, Message, Problem, Processor, Step, Value, each_message
 
 _EXTRA = Extra("vrl", "pyvrl")
 _NEWEST_PYTHON = 3, 12
 """The last with wheels of pyvrl; the extra's marker in pyproject.toml says the same."""
 _DEEPEST = 80
+_AS_IN_BLOBLANG = {"get_env_var": "env", "get_hostname": "hostname"}
 
 # pyvrl takes only an event and gives back only the last expression, so the program is framed.
 _PLAIN = "", "\n."
@@ -37,6 +39,7 @@ class VrlProgram(Parsed):
         if not source.strip():
             raise ValueError('it is empty; "." leaves a message as it is')
         _check_tokens(source)
+        _check_policy(source)
         self.uses_metadata = any(token.startswith("%") for token in _TOKEN.findall(source))
         self._before, after = _WITH_METADATA if self.uses_metadata else _PLAIN
         if _EXTRA.is_installed:
@@ -137,6 +140,13 @@ def _check_tokens(source: str) -> None:
             raise TextError(Remark(f"the program is nested more than {_DEEPEST} levels deep", *token.span()))
         if token[0] == "return":
             raise TextError(Remark("return is not supported", *token.span(), "use if and else"))
+
+
+def _check_policy(source: str) -> None:
+    """Strings and comments are searched too: only VRL's own lexer knows for certain where they end."""
+    for name, function in _AS_IN_BLOBLANG.items():
+        if (start := source.find(name)) >= 0 and (refusal := in_force().refusal("function", function, name)):
+            raise TextError(Remark(refusal, start, start + len(name)))
 
 
 def _diagnosed(report: str, source: str) -> ValueError:

@@ -15,6 +15,8 @@ from streamproc.config.nodes import Entries, Items, Node, Scalar, is_null
 from streamproc.config.shape import Invalid, Site
 from streamproc.config.variables import Expansion
 from streamproc.core.errors import describe, did_you_mean
+from streamproc.core.fields import Settings, walk
+from streamproc.core.policy import FILES
 from streamproc.unittests.addresses import children
 from streamproc.unittests.cases import Case
 from streamproc.unittests.sources import parse_leniently, read_source
@@ -74,7 +76,7 @@ def read_tests(path: Path, loader: Loader, report: Report) -> list[Test]:
     tests = []
     for node in _definitions(path, report):
         own = Report()
-        with suppress(Invalid):
+        with suppress(Invalid), loader.policy.enforced():
             site = Site(own, loader.registry, Links(), path.parent, node.span, "a test")
             test = _read_test(_as_typed(node), path, loader, site)
             if not own.has_errors:
@@ -115,12 +117,20 @@ def _as_typed(node: Node) -> Node:
 def _read_test(node: Node, path: Path, loader: Loader, site: Site) -> Test:
     _refuse_nulls(node, site.report)
     case = block_of(Case).read(node, site)
+    if _names_files(case) and (refusal := loader.policy.refusal(*FILES, "naming a file in a test")):
+        site.refuse(node.span, refusal)
     try:
         with environment(case.environment):
             target = read_target(case, node, config_of(path), loader.resource_files, site)
     except _BadEnvironment as error:
         site.refuse(children(node)["environment"].span, f"cannot set this environment: {error}")
     return Test(case, target, path.parent, node.span.line + 1)
+
+
+def _names_files(case: Case) -> bool:
+    settings = (vars(part) for part in walk(case) if isinstance(part, Settings))
+    in_messages = any(name.startswith("file_") and value for fields in settings for name, value in fields.items())
+    return bool(in_messages or case.target_mapping or case.target_processors.rpartition("#")[0])
 
 
 def _refuse_nulls(test: Node, report: Report) -> None:

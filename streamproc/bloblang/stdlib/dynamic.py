@@ -12,6 +12,7 @@ from streamproc.bloblang.program import Source, load
 from streamproc.bloblang.values import Outcome
 from streamproc.core.errors import TextError
 from streamproc.core.message import Message
+from streamproc.core.policy import NO_POLICY, Policy, in_force
 from streamproc.core.scope import Scope
 from streamproc.core.values import Value
 
@@ -31,11 +32,15 @@ def _reaches_outside(name: str) -> bool:
     )
 
 
-@lru_cache(maxsize=128)
 def _compile(text: str) -> Mapping:
+    return _compile_under(in_force(), text)
+
+
+@lru_cache(maxsize=128)
+def _compile_under(policy: Policy, text: str) -> Mapping:
     if len(text) > MAX_LENGTH:
         raise MappingError(f"a dynamic mapping can have at most {MAX_LENGTH} characters")
-    source = Source(text)
+    source = Source(text, policy=policy)
     try:
         if any(isinstance(node, syntax.Import | syntax.From) for node in parse_mapping(text)):
             raise MappingError("a dynamic mapping cannot import files")
@@ -44,6 +49,7 @@ def _compile(text: str) -> Mapping:
         body = "_" * (1 + max(map(len, program.maps), default=0))  # Longer than any name that is taken.
         program.maps[body] = source, syntax.MapDefinition(0, len(text), body, program.statements)
         program.statements = load(Source(f'root = this.0.apply("{body}")')).statements
+        program.source = Source(text, policy=NO_POLICY)  # That call is ours, not the config's.
         mapping = Mapping(text, program)
     except TextError as error:
         causes = (f"{source.line(remark.start)}: {remark.message}" for remark in error.remarks)
