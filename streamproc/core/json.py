@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
+from itertools import accumulate, repeat
 
 import msgspec
 
@@ -23,10 +24,11 @@ def _encode_other(value: object) -> str:
 _encoder = msgspec.json.Encoder(order="sorted", enc_hook=_encode_other)
 
 # msgspec and Go spell only these floats differently. A hit inside a string costs time, never correctness.
-_WHOLE = re.compile(rb"\.0(?:[,}\]\n]|\Z)")
+_WHOLE = re.compile(rb"\.0(?![^,}\]\n])")
 _EXPONENT = re.compile(rb"e(?<=\de)-?\d+(?:[,}\]\n]|\Z)")
+_ESCAPE = re.compile(rb"\\.")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_STRING_OR_FLOAT = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|(-?\d+(?:\.\d+)?e-?\d+|-?\d+\.0(?!\d))|[\d.]+')
+_STRING_OR_FLOAT = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|(-?\d+(?:\.\d+)?e-?\d+)|[\d.]+')
 
 
 def format_float(number: float) -> str:
@@ -39,10 +41,26 @@ def format_float(number: float) -> str:
     return text.replace("e-0", "e-")
 
 
-def _respell_floats(document: bytes) -> bytes:
-    return _STRING_OR_FLOAT.sub(
-        lambda token: format_float(float(token[1])).encode() if token[1] else token[0], document
-    )
+def _respell_floats(text: bytes) -> bytes:
+    text = _without_point_zero(text)
+    return _respell_exponents(text) if _EXPONENT.search(text) else text
+
+
+def _without_point_zero(text: bytes) -> bytes:
+    """A `.0` is inside a string, and stays, if an odd number of quotes comes before it."""
+    if len(pieces := _WHOLE.split(text)) == 1:
+        return text
+    unescaped = map(_ESCAPE.sub, repeat(b""), pieces) if b"\\" in text else pieces
+    quotes = accumulate(map(bytes.count, unescaped, repeat(b'"')))
+    return b"".join([piece + b".0" if count % 2 else piece for piece, count in zip(pieces, quotes, strict=True)])
+
+
+def _respell_exponents(text: bytes) -> bytes:
+    def respell(token: re.Match[bytes]) -> bytes:
+        return format_float(float(token[1])).encode() if token[1] else token[0]
+
+    lines = text.split(b"\n")
+    return b"\n".join([_STRING_OR_FLOAT.sub(respell, line) if _EXPONENT.search(line) else line for line in lines])
 
 
 def _as_unicode(value: Value) -> Value:
@@ -67,31 +85,20 @@ def encode(value: Value) -> bytes:
 def encode_lines(values: Sequence[Value]) -> bytes:
     """Each value as `encode` writes it, followed by a newline."""
     try:
-        lines = _encoder.encode_lines(values)
+        return _respell_floats(_encoder.encode_lines(values))
     except (UnicodeEncodeError, RecursionError):
         return b"".join(encode(value) + b"\n" for value in values)
-    for suspect in (_WHOLE, _EXPONENT):
-        pieces: list[bytes] = []
-        done = 0
-        while hit := suspect.search(lines, done):
-            start = lines.rfind(b"\n", 0, hit.start()) + 1
-            end = lines.index(b"\n", hit.start())
-            pieces += lines[done:start], _respell_floats(lines[start:end])
-            done = end
-        if pieces:
-            lines = b"".join([*pieces, lines[done:]])
-    return lines
 
 
 def to_bytes(value: Value) -> bytes:
     """A value as a payload, header or file name: text and bytes as they are, anything else as JSON."""
+    if isinstance(value, str):
+        return value.encode("utf-8", "surrogateescape")
     if isinstance(value, bytes):
         return value
-    if isinstance(value, str | Timestamp):
-        return str(value).encode(errors="surrogateescape")
-    return encode(value)
+    return str(value).encode() if isinstance(value, Timestamp) else encode(value)
 
 
 def to_text(value: Value) -> str:
     """`to_bytes` as text. Bytes that are not UTF-8 survive the way back."""
-    return value if isinstance(value, str) else to_bytes(value).decode(errors="surrogateescape")
+    return value if isinstance(value, str) else to_bytes(value).decode("utf-8", "surrogateescape")

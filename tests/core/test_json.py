@@ -51,3 +51,19 @@ def test_null_payload_differs_from_an_empty_one():
 def test_what_is_not_json_says_so(payload):
     with pytest.raises(NotJSON):
         _ = Message(payload).value
+
+
+def plainly(value):
+    if isinstance(value, list):
+        return "[" + ",".join(map(plainly, value)) + "]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{plainly(key)}:{plainly(value[key])}" for key in sorted(value)) + "}"
+    return json.format_float(value) if isinstance(value, float) else standard.dumps(value, ensure_ascii=False)
+
+
+lookalikes = st.lists(st.sampled_from(["1.0,", "2.0]", "1e5,", '"', "\\", "\n"])).map("".join)
+
+
+@given(st.lists(documents | st.lists(lookalikes | st.sampled_from([3.0, -0.0, 1e16, 1e-7])), max_size=5))
+def test_respelling_floats_in_the_text_equals_writing_each_value_by_itself(values):
+    assert json.encode_lines(values).decode() == "".join(plainly(value) + "\n" for value in values)

@@ -5,7 +5,7 @@ import re
 
 from streamproc.bloblang.errors import MappingError
 from streamproc.bloblang.library import Example, method
-from streamproc.bloblang.values import Outcome, as_bool, is_number, mismatch, spelled, type_name
+from streamproc.bloblang.values import Outcome, as_bool, mismatch, spelled, type_name
 from streamproc.core import json
 from streamproc.core.values import Value
 
@@ -37,10 +37,13 @@ def bytes_(value: Value) -> bytes:
 @method(Example("root = [this.a.number(), this.b.number(0)]", '{"a":"2.5","b":"?"}', "[2.5,0]"), rescue="default")
 def number(value: int | float | str, default: float | None = None) -> float:
     """A number, or text that spells one, as a float. If that fails, `default`."""
-    if is_number(value) or _NOT_FINITE.fullmatch(str(value)):
+    if not isinstance(value, str):
         return float(value)
-    if _DECIMAL.fullmatch(str(value)) and math.isfinite(result := float(value)):
-        return result
+    if (value.isascii() and value.isdigit()) or _DECIMAL.fullmatch(value):
+        if math.isfinite(result := float(value)):
+            return result
+    elif _NOT_FINITE.fullmatch(value):
+        return float(value)
     raise mismatch(value, "a number or text that spells one")
 
 

@@ -1,12 +1,12 @@
 """Regular expressions, in RE2's syntax. They are matched against bytes, which saves converting each position."""
 
 import re
-from collections.abc import Iterator
-from functools import lru_cache
-from typing import Annotated, Any
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from typing import Annotated, TypeAlias
 
 from streamproc.bloblang.library import Example, Prepare, method
-from streamproc.bloblang.stdlib.strings import check_length, like
+from streamproc.bloblang.stdlib.strings import check_length
 from streamproc.core.json import to_bytes, to_text
 from streamproc.core.regex import Regex
 from streamproc.core.values import Value
@@ -14,30 +14,45 @@ from streamproc.core.values import Value
 _REFERENCE = re.compile(r"\$(\$|\w+|\{\w+\})")
 
 
+Spans: TypeAlias = list[tuple[int, int]]
+"""Where a match lies, and then each of its groups; (-1, -1) for what did not match."""
+
+
 class _Pattern:
     def __init__(self, source: str) -> None:
         compiled = Regex(source).compiled
-        self.search = compiled.search
+        # The binding itself: the match objects that `re2` wraps around it cost three times as much as matching.
+        binding = compiled._regexp
+        self._match: Callable[[bytes, int, int], Spans] = partial(binding.Match, binding.Anchor.UNANCHORED)
         names = {number: name for name, number in compiled.groupindex.items()}
         self.keys = [names.get(number, str(number)) for number in range(compiled.groups + 1)]
         self.numbers = {str(number): number for number in range(compiled.groups + 1)} | compiled.groupindex
 
-    def matches(self, data: bytes) -> Iterator[Any]:
+    def search(self, data: bytes) -> Spans | None:
+        spans = self._match(data, 0, len(data))
+        return spans if spans[0][0] >= 0 else None
+
+    def matches(self, data: bytes) -> Iterator[Spans]:
         """Unlike `finditer`, it leaves out an empty match that touches the one before, and splits no character."""
-        at, previous_end = 0, -1
-        while at <= len(data) and (match := self.search(data, at)):
-            start, end = match.span()
+        at, previous_end, size = 0, -1, len(data)
+        while previous_end < size:
+            spans = self._match(data, at, size)
+            start, end = spans[0]
+            if start < 0:
+                return
             if end > previous_end:
-                yield match
+                yield spans
             at = previous_end = end
             if start == end:
-                at += len(to_bytes(to_text(data[end : end + 4])[:1])) or 1
+                at += len(to_bytes(to_text(data[end : end + 4])[:1]))
 
-    def groups(self, match: Any) -> list[Value]:
-        return [to_text(match[number] or b"") for number in range(len(self.keys))]
+    def named_groups(self, data: bytes, spans: Spans, original: str | bytes) -> dict[str, Value]:
+        groups = _texts(data, spans) if type(original) is str else [data[start:end] for start, end in spans]
+        return dict(zip(self.keys, groups, strict=True))
 
-    def named_groups(self, match: Any, original: str | bytes) -> dict[str, Value]:
-        return {key: like(original, group) for key, group in zip(self.keys, self.groups(match), strict=True)}
+
+def _texts(data: bytes, spans: Spans) -> list[Value]:
+    return [data[start:end].decode("utf-8", "surrogateescape") for start, end in spans]
 
 
 # Cached for patterns that come from a variable or a message.
@@ -61,7 +76,7 @@ def re_match(text: bytes, pattern: Pattern) -> bool:
 @method(Example('root = this.post.re_find_all("#[a-z]+")', '{"post":"#new and #cheap"}', '["#new","#cheap"]'))
 def re_find_all(text: bytes, pattern: Pattern) -> list[Value]:
     """Every match of `pattern`, from left to right and without overlaps."""
-    return [to_text(match[0]) for match in pattern.matches(text)]
+    return _texts(text, [spans[0] for spans in pattern.matches(text)])
 
 
 @method(
@@ -73,7 +88,7 @@ def re_find_all(text: bytes, pattern: Pattern) -> list[Value]:
 )
 def re_find_all_submatch(text: bytes, pattern: Pattern) -> list[Value]:
     """An array for every match: the whole of it, then each group. A group that took no part is empty."""
-    return [pattern.groups(match) for match in pattern.matches(text)]
+    return [_texts(text, spans) for spans in pattern.matches(text)]
 
 
 @method(
@@ -85,8 +100,8 @@ def re_find_all_submatch(text: bytes, pattern: Pattern) -> list[Value]:
 )
 def re_find_object(text: str | bytes, pattern: Pattern) -> dict[str, Value]:
     """The groups of the first match by name, or else by number, with the whole as `0`. Empty if nothing matches."""
-    match = pattern.search(to_bytes(text))
-    return pattern.named_groups(match, text) if match else {}
+    spans = pattern.search(data := to_bytes(text))
+    return pattern.named_groups(data, spans, text) if spans else {}
 
 
 @method(
@@ -98,7 +113,8 @@ def re_find_object(text: str | bytes, pattern: Pattern) -> dict[str, Value]:
 )
 def re_find_all_object(text: str | bytes, pattern: Pattern) -> list[Value]:
     """An object for every match, as `re_find_object` gives for the first."""
-    return [pattern.named_groups(match, text) for match in pattern.matches(to_bytes(text))]
+    data = to_bytes(text)
+    return [pattern.named_groups(data, spans, text) for spans in pattern.matches(data)]
 
 
 @method(
@@ -112,14 +128,15 @@ def re_replace_all(text: bytes, pattern: Pattern, value: Annotated[list[bytes | 
     long as it can be, so `$1x` means `${1x}`. A group that does not exist is empty.
     """
     result, done = bytearray(), 0
-    for match in pattern.matches(text):
-        result += text[done : match.start()]
-        done = match.end()
+    for spans in pattern.matches(text):
+        result += text[done : spans[0][0]]
+        done = spans[0][1]
         for part in value:
             if isinstance(part, bytes):
                 result += part
             elif part in pattern.numbers:
-                result += match[pattern.numbers[part]] or b""
+                start, end = spans[pattern.numbers[part]]
+                result += text[start:end]
             if len(result) > len(text):
                 check_length(len(result))
-    return to_text(bytes(result) + text[done:])
+    return (result + text[done:]).decode("utf-8", "surrogateescape")
