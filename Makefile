@@ -21,7 +21,7 @@ generate: $(VENV)/.installed-dev
 	$(BIN)/python -m scripts.generate
 
 bench: $(VENV)/.installed-dev
-	$(BIN)/python -m benchmarks.engine
+	$(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

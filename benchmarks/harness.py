@@ -57,7 +57,8 @@ def report(title: str, results: Mapping[str, Usage], subject: str = "streamproc"
     print(f"| | Wall s | CPU s | Peak MB | {subject}'s speed, by wall | by CPU |\n|---|--:|--:|--:|--:|--:|")
     for name, usage in results.items():
         ratios = f"{usage.wall / ours.wall:.2f} | {usage.cpu / ours.cpu:.2f}"
-        print(f"| {name} | {usage.wall:.2f} | {usage.cpu:.2f} | {usage.peak_mb:.0f} | {ratios} |", flush=True)
+        print(f"| {name} | {usage.wall:.2f} | {usage.cpu:.2f} | {usage.peak_mb:.0f} | {ratios} |")
+    print(flush=True)
 
 
 def machine() -> str:

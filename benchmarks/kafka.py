@@ -1,40 +1,60 @@
-"""Kafka, filter and reshape, Kafka: against a hand-written aiokafka loop, on Apache Kafka on loopback.
+"""Kafka, filter and reshape, Kafka: against Bento and a hand-written aiokafka loop, on Apache Kafka on loopback.
 
-Needs Java and Maven, like the tests. An argument sets the number of records.
+Needs Java and Maven, like the tests.
 """
 
+import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeAlias
+from uuid import uuid4
 
-import orjson
+from confluent_kafka import TopicPartition
+from confluent_kafka.admin import OffsetSpec
 
-from benchmarks.harness import STREAMPROC, Command, Usage, in_turn, machine, measure, report, usage_of
-from benchmarks.orders import COUNT, RESHAPE, write_orders
+from benchmarks.contenders import (
+    BENTO,
+    FEWER_COLLECTIONS,
+    ONE_CORE,
+    Config,
+    bento,
+    best,
+    digest,
+    job,
+    require_equal,
+    streamproc,
+)
+from benchmarks.harness import Command, Usage, in_turn, machine, measure, report, usage_of
+from benchmarks.orders import FROM_FILE, RESHAPE, TO_FILE, folder_of_orders
 
 PARTITIONS = 4
+PROCESSORS: list[Config] = [{"mapping": RESHAPE}]
+NO_HEADERS = {"metadata": {"exclude_prefixes": [""]}}
+
+Copier: TypeAlias = Callable[[str, str], Command]
+"""The command that reads the first topic and writes the second, which also names its consumer group."""
 
 BY_HAND = """
-import asyncio, sys
+import asyncio, os, signal, sys
 import orjson
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
-async def main(address, source, target, left, with_headers):
+async def main(address, source, target, with_headers):
     consumer = AIOKafkaConsumer(
         source, bootstrap_servers=address, group_id=target, auto_offset_reset="earliest", enable_auto_commit=False
     )
     producer = AIOKafkaProducer(bootstrap_servers=address, max_batch_size=1_000_000)
     async with consumer, producer:
-        while left:
+        while True:
             sent = []
             for place, records in (await consumer.getmany(timeout_ms=1000)).items():
-                left -= len(records)
                 batch, high = producer.create_batch(), consumer.highwater(place)
                 for record in records:
                     order = orjson.loads(record.value)
@@ -65,79 +85,115 @@ async def main(address, source, target, left, with_headers):
             await asyncio.gather(*sent)
             await consumer.commit()
 
-asyncio.run(main(*sys.argv[1:4], int(sys.argv[4]), sys.argv[5] == "True"))
+signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+asyncio.run(main(*sys.argv[1:4], sys.argv[4] == "True"))
 """
 
 
-class Bench:
-    def __init__(self, kafka: Any, folder: Path, count: int) -> None:
+def running_kafka() -> AbstractContextManager[Any]:
+    # Imported by name, because the tests have no type annotations.
+    running: AbstractContextManager[Any] = import_module("tests.support.kafka").running_kafka(heap="1g")
+    return running
+
+
+def filled_topic(kafka: Any, folder: Path, input: Config) -> str:
+    topic: str = kafka.topic(PARTITIONS)
+    output = {"kafka": {"addresses": [kafka.address], "topic": topic} | NO_HEADERS}
+    measure(streamproc(folder, job(input, [], output)), folder)
+    return topic
+
+
+def whole_topic(kafka: Any, topic: str) -> Config:
+    return {
+        "kafka": {"addresses": [kafka.address], "topics": [topic], "consumer_group": uuid4().hex, "stop_at_end": True}
+    }
+
+
+class Source:
+    """A topic with the orders of a folder, and what the job must make of them."""
+
+    def __init__(self, kafka: Any, folder: Path) -> None:
         self._kafka = kafka
         self._folder = folder
-        self._count = count
-        write_orders(folder / "in.jsonl", count)
-        self._source = self._filled(1)
+        self._topic = filled_topic(kafka, folder, FROM_FILE)
+        self._digests = {"the job on a file": self._digest_of(job(FROM_FILE, PROCESSORS, TO_FILE))}
+        with (folder / "out.jsonl").open("rb") as lines:
+            self._results = sum(1 for _ in lines)
 
-    def throughput(self, with_headers: bool) -> None:
-        kafka, sizes = self._kafka, set()
+    def run(self, copier: Copier, name: str = "") -> Usage:
+        """Stops the process once all results are in the topic. The first run of each `name` is checked."""
+        kafka = self._kafka
+        target = kafka.topic(PARTITIONS)
+        command, began = copier(self._topic, target), time.perf_counter()
+        with subprocess.Popen(command, cwd=self._folder) as process:
+            while self._size(target) < self._results and time.perf_counter() - began < 120:
+                time.sleep(0.05)
+            wall = time.perf_counter() - began
+            process.terminate()
+            usage = replace(usage_of(process, began), wall=wall)
+        if name and name not in self._digests:
+            self._digests[name] = self._digest_of(job(whole_topic(kafka, target), [], TO_FILE))
+            require_equal(self._digests)
+        kafka.admin.delete_topics([target])[target].result(30)
+        return usage
 
-        def run(command: Callable[[str, bool], Command]) -> Usage:
-            target = kafka.topic(PARTITIONS)
-            usage = measure(command(target, with_headers), self._folder)
-            sizes.add(kafka.size(target))
-            kafka.admin.delete_topics([target])[target].result(30)
-            return usage
+    def _size(self, topic: str) -> int:
+        ends = {TopicPartition(topic, number): OffsetSpec.latest() for number in range(PARTITIONS)}
+        return sum(end.result(30).offset for end in self._kafka.admin.list_offsets(ends).values())
 
-        contenders = {"streamproc": self._ours, "aiokafka loop": self._by_hand}
-        results = in_turn({name: partial(run, command) for name, command in contenders.items()}, rounds=3)
-        if len(sizes) != 1:
-            raise SystemExit(f"the contenders wrote different numbers of records: {sizes}")
-        report(f"Kafka to Kafka, {'metadata as headers' if with_headers else 'no headers'}", results)
+    def _digest_of(self, config: Config) -> int:
+        (self._folder / "out.jsonl").unlink(missing_ok=True)
+        measure(streamproc(self._folder, config), self._folder)
+        return digest(self._folder / "out.jsonl")
 
-    def memory(self) -> None:
-        larger = self._filled(5)
-        print("\n### Peak memory\n\n| Topic | Peak MB |\n|---|--:|")
-        cases = ("Once", self._source, 0), ("Five times", larger, 0), ("Five times, output stalled 10 s", larger, 10)
-        for name, topic, stall in cases:
-            command = self._streamproc(topic, f"{topic}-{stall}", {"stdout": {}})
-            began = time.perf_counter()
-            with subprocess.Popen(command, cwd=self._folder, stdout=subprocess.PIPE) as process:
-                time.sleep(stall)
-                while process.stdout and process.stdout.read(1 << 20):
-                    pass
-                print(f"| {name} | {usage_of(process, began).peak_mb:.0f} |", flush=True)
 
-    def _filled(self, copies: int) -> str:
-        # Through a child: on Linux, the peak memory of this process would count for each one that it starts.
-        topic: str = self._kafka.topic(PARTITIONS)
-        input = {"sequence": {"inputs": [{"file": {"paths": ["in.jsonl"]}}] * copies}}
-        output = {"kafka": {"addresses": [self._kafka.address], "topic": topic, "metadata": {"exclude_prefixes": [""]}}}
-        measure(self._command({"input": input, "output": output}), self._folder)
-        return topic
+def plain(address: str, source: str, target: str, output: Config) -> Config:
+    input = {"addresses": [address], "topics": [source], "consumer_group": target}
+    return job({"kafka": input}, PROCESSORS, {"kafka": {"addresses": [address], "topic": target} | output})
 
-    def _by_hand(self, target: str, with_headers: bool) -> Command:
-        arguments = self._kafka.address, self._source, target, self._count, with_headers
-        return [sys.executable, "-c", BY_HAND, *map(str, arguments)]
 
-    def _ours(self, target: str, with_headers: bool) -> Command:
-        metadata = {"exclude_prefixes": [] if with_headers else [""]}
-        output = {"kafka": {"addresses": [self._kafka.address], "topic": target, "metadata": metadata}}
-        return self._streamproc(self._source, target, output)
+def bento_variants(address: str, folder: Path) -> dict[str, Copier]:
+    def batching(component: str, *variables: str) -> Copier:
+        def command(source: str, target: str) -> Command:
+            franz = component == "kafka_franz"
+            both = {"seed_brokers" if franz else "addresses": [address]}
+            input = {"topics": [source], "consumer_group": target, "checkpoint_limit": 20_000}
+            input |= {"batching": {"count": 1000, "period": "20ms"}}
+            output = {"topic": target} | ({} if franz else NO_HEADERS)
+            config = job({component: both | input}, PROCESSORS, {component: both | output})
+            return bento(folder, config, FEWER_COLLECTIONS, *variables)
 
-    def _streamproc(self, topic: str, group: str, output: Any) -> Command:
-        input = {"addresses": [self._kafka.address], "topics": [topic], "consumer_group": group, "stop_at_end": True}
-        pipeline = {"processors": [{"mapping": RESHAPE}]}
-        return self._command({"input": {"kafka": input}, "pipeline": pipeline, "output": output})
+        return command
 
-    def _command(self, config: Any) -> Command:
-        (self._folder / "config.yaml").write_bytes(orjson.dumps(config))
-        return [*STREAMPROC, "-c", "config.yaml"]
+    return {
+        "Bento, the same config": lambda *topics: bento(folder, plain(address, *topics, output=NO_HEADERS)),
+        "Bento, `kafka`, batches": batching("kafka"),
+        "Bento, `kafka_franz`, batches": batching("kafka_franz"),
+        "Bento, `kafka_franz`, batches, one core": batching("kafka_franz", ONE_CORE),
+    }
+
+
+def compare(kafka: Any, folder: Path) -> None:
+    orders = Source(kafka, folder)
+    for title, output in ("no headers", NO_HEADERS), ("metadata as headers", {}):
+        copiers = contenders(kafka.address, folder, output)
+        if BENTO and output:
+            copiers |= best(bento_variants(kafka.address, folder), Source(kafka, folder / "trial").run)
+        runs = {name: partial(orders.run, copier, f"{name}, {title}") for name, copier in copiers.items()}
+        report(f"Kafka to Kafka, {title}", in_turn(runs, rounds=3))
+
+
+def contenders(address: str, folder: Path, output: Config) -> dict[str, Copier]:
+    return {
+        "streamproc": lambda *topics: streamproc(folder, plain(address, *topics, output=output)),
+        "aiokafka loop": lambda *topics: [sys.executable, "-c", BY_HAND, address, *topics, str(not output)],
+    }
 
 
 if __name__ == "__main__":
     print(machine())
-    # Imported by name, because the tests have no type annotations.
-    with import_module("tests.support.kafka").running_kafka(heap="1g") as broker, TemporaryDirectory() as name:
-        bench = Bench(broker, Path(name), int(sys.argv[1]) if sys.argv[1:] else COUNT)
-        bench.throughput(with_headers=False)
-        bench.throughput(with_headers=True)
-        bench.memory()
+    if shutil.which("java"):
+        with running_kafka() as broker, folder_of_orders() as place:
+            compare(broker, place)
+    else:
+        print("Skipped: the Kafka benchmark needs Java.")

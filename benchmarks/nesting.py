@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from benchmarks.engine import digest
+from benchmarks.contenders import digest
 from benchmarks.harness import STREAMPROC, Usage, in_turn, machine, measure
 from benchmarks.orders import RESHAPE, write_orders
 

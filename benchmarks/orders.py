@@ -1,11 +1,17 @@
 """The data of the file benchmarks: nested JSON orders, the same on every run."""
 
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import orjson
 
 COUNT = 400_000
+
+FROM_FILE = {"file": {"paths": ["in.jsonl"]}}
+TO_FILE = {"file": {"path": "out.jsonl"}}
 
 RESHAPE = """
 root = if this.status == "cancelled" || this.amount < 10 { deleted() } else {
@@ -81,3 +87,13 @@ def write_orders(path: Path, count: int = COUNT) -> None:
                 ],
             }
             file.write(orjson.dumps(order, option=orjson.OPT_APPEND_NEWLINE))
+
+
+@contextmanager
+def folder_of_orders() -> Iterator[Path]:
+    """A temporary folder with `in.jsonl`, and a tenth of it in `trial/in.jsonl`."""
+    with TemporaryDirectory() as name:
+        Path(name, "trial").mkdir()
+        write_orders(Path(name, "in.jsonl"))
+        write_orders(Path(name, "trial", "in.jsonl"), COUNT // 10)
+        yield Path(name)

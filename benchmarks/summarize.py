@@ -1,15 +1,10 @@
-"""`summarize` against plain Python, and its memory over five million messages in one interval."""
+"""`summarize` by group over a file, against Tenzir and a hand-written loop."""
 
 import sys
-from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
 
-import orjson
-
-from benchmarks.harness import STREAMPROC, Command, in_turn, machine, measure, report
-from benchmarks.orders import COUNT, write_orders
+from benchmarks.contenders import TENZIR, file_to_file, job, streamproc, tenzir
+from benchmarks.harness import Command, machine, report
+from benchmarks.orders import FROM_FILE, TO_FILE, folder_of_orders
 
 TOTALS = {"orders": "count()", "total": "sum(this.amount).round()", "largest": "max(this.amount)"}
 
@@ -17,7 +12,7 @@ TOTALS_BY_HAND = """
 import orjson
 
 groups = {}
-with open("in.jsonl", "rb") as source, open("by_hand.jsonl", "wb") as target:
+with open("in.jsonl", "rb") as source, open("out.jsonl", "wb") as target:
     for line in source:
         order = orjson.loads(line)
         key, amount = order["customer"]["address"]["country"], order["amount"]
@@ -30,50 +25,31 @@ with open("in.jsonl", "rb") as source, open("by_hand.jsonl", "wb") as target:
         target.write(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE))
 """
 
+TOTALS_IN_TQL = """
+from_file "in.jsonl" { %s }
+summarize key=customer.address.country, orders=count(), total=sum(amount), largest=max(amount)
+total = total.round()
+to_file "out.jsonl" { write_ndjson }
+"""
 
-def summarize(folder: Path, key: str, aggregate: dict[str, str], copies: int = 1) -> Command:
-    config = {
-        "input": {"sequence": {"inputs": [{"file": {"paths": ["in.jsonl"]}}] * copies}},
-        "pipeline": {"processors": [{"summarize": {"group_by": {"key": key}, "aggregate": aggregate}}]},
-        "output": {"file": {"path": "out.jsonl"}},
+
+def tenzir_variants() -> dict[str, Command]:
+    if not TENZIR:
+        return {}
+    readers = "read_json", "read_ndjson", "read_ndjson raw=true"
+    return {
+        f"Tenzir, `{' '.join([reader, *options])}`": tenzir(TOTALS_IN_TQL % reader, *options)
+        for reader in readers
+        for options in ([], ["--parallelism=max"])
     }
-    (folder / "config.yaml").write_bytes(orjson.dumps(config))
-    (folder / "out.jsonl").unlink(missing_ok=True)
-    return [*STREAMPROC, "-c", "config.yaml"]
-
-
-def rows(path: Path) -> list[Any]:
-    return list(map(orjson.loads, path.read_bytes().splitlines()))
-
-
-def throughput(folder: Path) -> None:
-    results = in_turn(
-        {
-            "streamproc": lambda: measure(summarize(folder, "this.customer.address.country", TOTALS), folder),
-            "orjson loop": partial(measure, [sys.executable, "-c", TOTALS_BY_HAND], folder),
-        },
-        rounds=3,
-    )
-    if rows(folder / "out.jsonl") != rows(folder / "by_hand.jsonl"):
-        raise SystemExit("the outputs differ")
-    report("Count, sum and maximum by country", results)
-
-
-def memory(folder: Path) -> None:
-    copies = 13
-    aggregate = TOTALS | {"median": "quantile(this.amount, 0.5)", "p99": "quantile(this.amount, 0.99)"}
-    print(f"\n### {copies * COUNT:,} messages, with quantiles\n\n| Groups | CPU s | Peak MB |\n|--:|--:|--:|")
-    for key in "this.customer.address.country", "this.customer.name":
-        usage = measure(summarize(folder, key, aggregate, copies), folder)
-        groups = rows(folder / "out.jsonl")
-        if sum(group["orders"] for group in groups) != copies * COUNT:
-            raise SystemExit("messages are missing")
-        print(f"| {len(groups):,} | {usage.cpu:.1f} | {usage.peak_mb:.0f} |", flush=True)
 
 
 if __name__ == "__main__":
     print(machine())
-    with TemporaryDirectory() as name:
-        write_orders(Path(name, "in.jsonl"))
-        throughput(Path(name))
-        memory(Path(name))
+    with folder_of_orders() as orders:
+        summarize = {"summarize": {"group_by": {"key": "this.customer.address.country"}, "aggregate": TOTALS}}
+        commands = {
+            "streamproc": streamproc(orders, job(FROM_FILE, [summarize], TO_FILE)),
+            "orjson loop": [sys.executable, "-c", TOTALS_BY_HAND],
+        }
+        report("Count, sum and maximum by country", file_to_file(orders, commands, tenzir_variants()))
