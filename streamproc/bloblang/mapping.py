@@ -26,6 +26,18 @@ and returns its index and error; after the last body it returns None.
 """
 
 
+def map_all(loop: BodiesLoop, bodies: Sequence[Value]) -> tuple[list[Value], list[int], dict[int, MappingError]]:
+    """The results that are not deleted, the index of each, and the failures by index."""
+    results: list[Value] = []
+    sources: list[int] = []
+    errors: dict[int, MappingError] = {}
+    index = -1
+    while failure := loop(bodies, index + 1, results, sources):
+        index, error = failure
+        errors[index] = error
+    return results, sources, errors
+
+
 class Mapping(Parsed):
     has_root: ClassVar[bool] = True
 
@@ -139,13 +151,13 @@ class BoundMapping:
         message = message or self._blank
         return present(self._map(message, batch, index, message)[0])
 
-    def is_false_for_all(self, bodies: Sequence[Value] | None) -> bool:
-        """A quick way to learn that `check` is false for each body. If this says no, it may still be."""
+    def check_all(self, bodies: Sequence[Value] | None) -> list[bool] | None:
+        """A quick way to `check` each body. None if that takes asking message by message, as when a check fails."""
         if bodies is None or self._mapping.keeps_state or self.map_bodies is None:
-            return False
+            return None
         results: list[Value] = []
         self.map_bodies(bodies, 0, results, [])
-        return len(results) == len(bodies) and set(map(type, results)) == {bool} and not any(results)
+        return results if len(results) == len(bodies) and set(map(type, results)) <= {bool} else None
 
     def check(self, message: Message | None = None, batch: Batch | None = None, index: int = 0) -> bool:
         """The boolean that the mapping gives. As in Bento, text that spells one will do."""

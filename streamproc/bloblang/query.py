@@ -11,7 +11,7 @@ from streamproc.bloblang.code import Operand
 from streamproc.bloblang.context import Context
 from streamproc.bloblang.errors import MappingError
 from streamproc.bloblang.expressions import expression, translate
-from streamproc.bloblang.mapping import BoundMapping, Mapping
+from streamproc.bloblang.mapping import BoundMapping, Mapping, map_all
 from streamproc.bloblang.parser import parse_mapping
 from streamproc.bloblang.program import Program, Source
 from streamproc.bloblang.syntax import Node
@@ -87,19 +87,14 @@ def row_of(queries: Sequence[Query]) -> Query:
 
 def read_rows(row: BoundMapping, chunk: Chunk) -> tuple[list[list[Value]], list[int], Failures]:
     """The rows of the messages that a `row_of` did not fail on, the index of each, and the failures."""
-    rows: list[list[Value]] = []
-    indexes: list[int] = []
-    errors: Failures = {}
     if chunk.bodies is not None and row.map_bodies:
-        index = -1
-        while failure := row.map_bodies(chunk.bodies, index + 1, rows, indexes):
-            index, error = failure
-            errors[index] = error
+        rows, indexes, errors = map_all(row.map_bodies, chunk.bodies)
     else:
+        rows, indexes, errors = [], [], {}
         for index, arguments in enumerate(chunk.in_batches()):
             try:
                 rows.append(row.query(*arguments))
                 indexes.append(index)
             except MappingError as error:
                 errors[index] = error
-    return rows, indexes, errors
+    return rows, indexes, dict(errors)

@@ -147,7 +147,7 @@ class _Gate(Relay):
         return chunk.with_messages(messages, range(end))
 
     def _first_passing(self, chunk: Chunk, room: int) -> range | None:
-        if self._check is not None and not self._check.is_false_for_all(chunk.bodies):
+        if self._check is not None and ((verdicts := self._check.check_all(chunk.bodies)) is None or any(verdicts)):
             # Reading a copy leaves the chunk its bodies, for the processors further on.
             for span, batch in zip(chunk.spans(), chunk.under(chunk.ack).batches(), strict=True):
                 if span.start >= room:

@@ -1,11 +1,13 @@
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from itertools import compress
+from operator import not_
 from typing import Annotated
 
 from streamproc.core.output import attach_output
 from streamproc.core.sink import Router, Sink
 from streamproc.engine.retrying import Retrier
-from streamproc.plugin import Chunk, Context, Mapping, MappingError, Output, Rejected, Settings, Within
+from streamproc.plugin import Chunk, Context, Mapping, MappingError, Output, Rejected, Settings, Value, Within
 
 
 class Case(Settings):
@@ -48,9 +50,27 @@ class _Cases(Router):
         self._log = context.log
 
     def route(self, chunk: Chunk) -> list[list[int]]:
+        routes = (chunk.bodies and self._route_bodies(chunk.bodies)) or self._route_messages(chunk)
+        if self._strict and (unrouted := set(range(len(chunk))).difference(*routes)):
+            chunk.fail(Rejected("the message passed no case of the switch output"), sorted(unrouted))
+        return routes
+
+    def _route_bodies(self, bodies: Sequence[Value]) -> list[list[int]] | None:
+        """Case by case, unless a check needs more than a body, or fails on one."""
+        routes = []
+        remaining = list(range(len(bodies)))
+        for check, continues in self._cases:
+            verdicts = check.check_all([bodies[index] for index in remaining]) if check else [True] * len(remaining)
+            if verdicts is None:
+                return None
+            routes.append(list(compress(remaining, verdicts)))
+            if not continues:
+                remaining = list(compress(remaining, map(not_, verdicts)))
+        return routes
+
+    def _route_messages(self, chunk: Chunk) -> list[list[int]]:
         routes: list[list[int]] = [[] for _ in self._cases]
         for index, arguments in enumerate(chunk.in_batches()):
-            routed = False
             for number, (check, continues) in enumerate(self._cases):
                 try:
                     if check is not None and not check.check(*arguments):
@@ -59,9 +79,6 @@ class _Cases(Router):
                     self._log.error(f"the check of case {number} failed, and counts as false: {error}")
                     continue
                 routes[number].append(index)
-                routed = True
                 if not continues:
                     break
-            if self._strict and not routed:
-                chunk.fail(Rejected("the message passed no case of the switch output"), [index])
         return routes

@@ -98,11 +98,11 @@ def test_the_quick_check_never_hides_a_result(bind):
     for _ in range(200):
         check = bind(f"{field(random)} {random.choice(['== 1', '> 1', '!= null', ''])}")
         bodies = [payload(random) for _ in range(3)]
-        if check.is_false_for_all(bodies):
+        if (verdicts := check.check_all(bodies)) is not None:
             quick += 1
-            assert [check.check(Message(body)) for body in bodies] == [False] * 3
+            assert [check.check(Message(body)) for body in bodies] == verdicts
     assert quick > 20
-    assert not bind("counter() > 5").is_false_for_all([b"{}"])
+    assert bind("counter() > 5").check_all([b"{}"]) is None
 
 
 @pytest.mark.parametrize("text", ["root = @k", "meta k = 1", "content()", "errored()", "this.from_all()"])

@@ -54,6 +54,17 @@ async def test_a_hanging_output_gives_408_and_the_queue_is_emptied():
     assert len(run.values) == 1
 
 
+async def test_each_request_gets_the_whole_timeout():
+    async def waited(after):
+        await asyncio.sleep(after)
+        began = asyncio.get_running_loop().time()
+        assert (await post(session)).status == 408
+        return asyncio.get_running_loop().time() - began
+
+    async with server("timeout: 100ms", output="collect: {delay: 600ms}") as (_, session):
+        assert min(await asyncio.gather(waited(0), waited(0.03), waited(0.06))) > 0.099
+
+
 async def test_senders_in_a_finished_batch_do_not_wait_for_the_next():
     release = asyncio.Event()
 

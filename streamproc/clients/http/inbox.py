@@ -1,9 +1,11 @@
 """Batches whose senders are waiting to hear what became of them."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from streamproc.core.clock import Clock
 from streamproc.core.errors import Withdrawn, describe
 from streamproc.core.pace import Pace
 from streamproc.plugin import Ack, Batch, Chunk, Chunks, Context, Failures
@@ -30,6 +32,35 @@ class _Letter:
             self.outcome.set_result(failure)
 
 
+class _Deadlines:
+    """One timer for all letters. They have the same timeout, so the oldest is always the next to be overdue."""
+
+    def __init__(self, clock: Clock, expire: Callable[[_Letter], None]) -> None:
+        self._clock = clock
+        self._expire = expire
+        self._due: dict[_Letter, float] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def add(self, letter: _Letter, timeout: float) -> None:
+        self._due[letter] = due = self._clock.elapsed() + timeout
+        self._timer = self._timer or self._clock.call_later(timeout, partial(self._ring, due))
+
+    def discard(self, letter: _Letter) -> None:
+        self._due.pop(letter, None)
+        if self._timer and not self._due:
+            self._timer.cancel()
+            self._timer = None
+
+    def _ring(self, set_for: float) -> None:
+        self._timer, now = None, self._clock.elapsed()
+        for letter, due in list(self._due.items()):
+            if due > max(now, set_for):
+                self._timer = self._clock.call_later(due - now, partial(self._ring, due))
+                return
+            del self._due[letter]
+            self._expire(letter)
+
+
 class Inbox:
     def __init__(self, context: Context) -> None:
         self.is_closed = False
@@ -38,6 +69,7 @@ class Inbox:
         self._waiting_bytes = 0
         self._arrived = asyncio.Event()
         self._unsettled = 0
+        self._deadlines = _Deadlines(context.clock, self._expire)
 
     async def deliver(self, batch: Batch, size: int, timeout: float | None) -> Exception | None:
         """None once all of `batch` is delivered, or else why it is not."""
@@ -49,12 +81,12 @@ class Inbox:
         self._waiting[letter] = None
         self._waiting_bytes += size
         self._arrived.set()
-        timer = self._context.clock.call_later(timeout, partial(self._expire, letter)) if timeout else None
+        if timeout:
+            self._deadlines.add(letter, timeout)
         try:
             return await letter.outcome
         finally:
-            if timer:
-                timer.cancel()
+            self._deadlines.discard(letter)
 
     def close(self) -> None:
         """Take no more, and turn away what the pipeline has not seen."""
