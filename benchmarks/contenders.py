@@ -73,7 +73,7 @@ def require_equal(digests: Mapping[str, int]) -> None:
 
 
 def file_to_file(
-    folder: Path, commands: Mapping[str, Command], peer: Mapping[str, Command], rounds: int = 3
+    folder: Path, commands: Mapping[str, Command], peer: Mapping[str, Command], trial: Path
 ) -> dict[str, Usage]:
     """Time commands that make `out.jsonl` of `in.jsonl`, and the best of `peer` as tried in the folder `trial`."""
     digests: dict[str, int] = {}
@@ -93,5 +93,5 @@ def file_to_file(
         return once
 
     if peer:
-        commands = {**commands, **best(peer, lambda command: run(command, folder / "trial"))}
-    return in_turn({name: checked(name, command) for name, command in commands.items()}, rounds)
+        commands = {**commands, **best(peer, lambda command: run(command, trial))}
+    return in_turn({name: checked(name, command) for name, command in commands.items()}, rounds=3)

@@ -30,7 +30,7 @@ def compare(folder: Path, title: str, input: Config, processors: list[Config], b
     commands = {"streamproc": streamproc(folder, job(input, processors, TO_FILE))}
     if by_hand:
         commands["orjson loop"] = [sys.executable, "-c", by_hand]
-    report(title, file_to_file(folder, commands, bento_variants(folder, input, processors)))
+    report(title, file_to_file(folder, commands, bento_variants(folder, input, processors), folder / "trial"))
 
 
 if __name__ == "__main__":

@@ -16,8 +16,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 from uuid import uuid4
 
-from confluent_kafka import TopicPartition
-from confluent_kafka.admin import OffsetSpec
+from confluent_kafka import KafkaException
 
 from benchmarks.contenders import (
     BENTO,
@@ -35,6 +34,7 @@ from benchmarks.harness import Command, Usage, in_turn, machine, measure, report
 from benchmarks.orders import FROM_FILE, RESHAPE, TO_FILE, folder_of_orders
 
 PARTITIONS = 4
+LONGEST_RUN = 120
 PROCESSORS: list[Config] = [{"mapping": RESHAPE}]
 NO_HEADERS = {"metadata": {"exclude_prefixes": [""]}}
 
@@ -126,10 +126,12 @@ class Source:
         target = kafka.topic(PARTITIONS)
         command, began = copier(self._topic, target), time.perf_counter()
         with subprocess.Popen(command, cwd=self._folder) as process:
-            while self._size(target) < self._results and time.perf_counter() - began < 120:
-                time.sleep(0.05)
-            wall = time.perf_counter() - began
-            process.terminate()
+            try:
+                while self._size(target) < self._results and time.perf_counter() - began < LONGEST_RUN:
+                    time.sleep(0.05)
+                wall = time.perf_counter() - began
+            finally:
+                process.terminate()
             usage = replace(usage_of(process, began), wall=wall)
         if name and name not in self._digests:
             self._digests[name] = self._digest_of(job(whole_topic(kafka, target), [], TO_FILE))
@@ -138,8 +140,11 @@ class Source:
         return usage
 
     def _size(self, topic: str) -> int:
-        ends = {TopicPartition(topic, number): OffsetSpec.latest() for number in range(PARTITIONS)}
-        return sum(end.result(30).offset for end in self._kafka.admin.list_offsets(ends).values())
+        try:
+            return int(self._kafka.size(topic))
+        except KafkaException:
+            # A new topic has no leader for a moment.
+            return 0
 
     def _digest_of(self, config: Config) -> int:
         (self._folder / "out.jsonl").unlink(missing_ok=True)

@@ -52,4 +52,4 @@ if __name__ == "__main__":
             "streamproc": streamproc(orders, job(FROM_FILE, [summarize], TO_FILE)),
             "orjson loop": [sys.executable, "-c", TOTALS_BY_HAND],
         }
-        report("Count, sum and maximum by country", file_to_file(orders, commands, tenzir_variants()))
+        report("Count, sum and maximum by country", file_to_file(orders, commands, tenzir_variants(), trial=orders))
