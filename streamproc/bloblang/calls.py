@@ -228,7 +228,7 @@ def _call(call: Call, context: Context) -> Operand:
     if kind == "function":
         context.unit.calls.add(declaration.name)
     problems, options = len(context.unit.problems), declaration.options
-    context.unit.keeps_state |= options.get("stateful", False)
+    context.unit.keeps_state |= declaration.keeps_state
     if (extra := options.get("extra")) and not extra.is_installed:
         message = f"{call.name.name}() needs a package that is not installed"
         context.report(message, call.name, extra.remedy)

@@ -101,6 +101,11 @@ class Declaration:
         return module.removeprefix(_STDLIB) if module.startswith(_STDLIB) else ""
 
     @property
+    def keeps_state(self) -> bool:
+        """A plugin's is taken to, unless it says otherwise."""
+        return self.options.get("stateful", not (self.topic or self.options.get("pure")))
+
+    @property
     def origin(self) -> str:
         return _BUILT_IN if self.topic else self._namespace.get("__file__", self.implementation.__module__)
 

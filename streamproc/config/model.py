@@ -13,6 +13,7 @@ from streamproc.core.input import Input
 from streamproc.core.output import Output
 from streamproc.core.processor import Processor
 from streamproc.core.rate_limit import RateLimit
+from streamproc.core.state import state_in
 
 
 class LogFile(Settings):
@@ -79,15 +80,18 @@ class Tracer(Settings):
 
 class Pipeline(Settings):
     threads: Annotated[int, Within(-1)] = -1
-    """Processors run in one thread, which is what -1, 0 and 1 all mean. More gives a warning."""
+    """How many [worker processes](../scaling.md) run the processors that keep no state, at most one for each core.
+    With -1, 0 or 1 everything runs in one process."""
 
     processors: list[Processor] = field(default_factory=list)
     """What every message goes through, in order."""
 
     def problems(self) -> Iterable[Problem]:
-        if self.threads > 1:
-            hint = "to overlap the waits of a batch, use the parallel processor"
-            yield Problem("processors run in one thread, however many are asked for", "threads", hint, warning=True)
+        states = [state_in(processor, {}) for processor in self.processors]
+        if self.threads > 1 and all(states):
+            cause = "; ".join(dict.fromkeys(map(str, states))) or "the pipeline has no processors"
+            hint = "workers run stateless processors; to overlap waits, such as those of http, use unordered"
+            yield Problem(f"threads cannot help: {cause}", "threads", hint, warning=True)
 
 
 class ErrorHandling(Settings):

@@ -72,8 +72,8 @@ def batch_by_batch(step: Step) -> Step:
     return run
 
 
-def side_by_side(step: Step, most: int = 0) -> Step:
-    """`singly`, with up to `most` messages of a batch under way at once; 0 is all of them."""
+def batches_at_once(step: Step, most: int) -> Step:
+    """Up to `most` batches are under way at once; 0 is all of them. Their results keep their order."""
 
     async def spread(chunk: Chunk) -> Chunk:
         detour = Detour(chunk)
@@ -89,7 +89,12 @@ def side_by_side(step: Step, most: int = 0) -> Step:
                 tasks.create_task(work())
         return detour.finish(pieces)
 
-    return batch_by_batch(singly(lambda chunk: spread(chunk) if len(chunk) > 1 else step(chunk)))
+    return lambda chunk: spread(chunk) if len(chunk) > 1 else step(chunk)
+
+
+def side_by_side(step: Step, most: int = 0) -> Step:
+    """`singly`, with up to `most` messages of a batch under way at once; 0 is all of them."""
+    return batch_by_batch(singly(batches_at_once(step, most)))
 
 
 async def only_where(chosen: Callable[[Batch], bool], step: Step, chunk: Chunk) -> Chunk:

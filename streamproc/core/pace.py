@@ -12,6 +12,16 @@ from streamproc.core.errors import Withdrawn
 _SECONDS = 0.1
 
 
+def slices(chunk: Chunk, size: Callable[[], int]) -> Iterator[range]:
+    """The indexes of one slice of whole batches after another. `size` is asked anew for each."""
+    ends = range(1, len(chunk) + 1) if chunk.sizes is None else list(accumulate(chunk.sizes))
+    start = 0
+    while start < len(chunk):
+        end = ends[bisect_left(ends, min(start + size(), len(chunk)))]
+        yield range(start, end)
+        start = end
+
+
 class Pace:
     """As many messages as the pipeline gets through in a moment.
 
@@ -32,11 +42,11 @@ class Pace:
 
     async def send(self, chunk: Chunk, send: Callable[[Chunk], Awaitable[None]], gives_up: Callable[[], bool]) -> None:
         """Send `chunk` in slices of whole batches. Once `gives_up`, the rest is withdrawn."""
-        ends = range(1, len(chunk) + 1) if chunk.sizes is None else list(accumulate(chunk.sizes))
         sent = 0
         try:
-            while sent < len(chunk) and not gives_up():
-                span = range(sent, ends[bisect_left(ends, min(sent + self.size, len(chunk)))])
+            for span in slices(chunk, lambda: self.size):
+                if gives_up():
+                    break
                 sent = span.stop
                 with self.timing(len(span)):
                     await send(chunk.part(span))

@@ -31,6 +31,23 @@ class Processor(Component):
 
     kind: ClassVar[str] = "processor"
 
+    gives_up_order: ClassVar[bool] = False
+    """Whether the config has said with it that batches may leave in any order."""
+
+    _declared_stateless: ClassVar[bool] = False
+
+    def __init_subclass__(cls, name: str = "", stateless: bool = False) -> None:
+        super().__init_subclass__(name)
+        cls._declared_stateless = stateless
+
+    @property
+    def is_stateless(self) -> bool:
+        """Whether it only computes: it keeps nothing between batches and waits for nothing, so any process can run it.
+
+        Declared as `class Shout(Processor, name="shout", stateless=True)`. Its children and its Bloblang count apart.
+        """
+        return self._declared_stateless
+
     @property
     def holds_messages(self) -> bool:
         return type(self).attach is not Processor.attach

@@ -1,6 +1,6 @@
 """One config, wired up and run."""
 
-from contextlib import nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TextIO, TypeVar, cast
@@ -12,10 +12,12 @@ from streamproc.core.clock import Clock
 from streamproc.core.context import DEFAULT_DATA_DIR, Context, Tally
 from streamproc.core.durations import format_duration
 from streamproc.core.errors import FatalError, OutputClosed
+from streamproc.core.fields import Secret
 from streamproc.core.input import Input, run_input
 from streamproc.core.output import Output, attach_output
 from streamproc.core.processor import attach_processors
 from streamproc.core.registry import builtin
+from streamproc.core.sink import Sink
 from streamproc.engine.logs import open_log
 from streamproc.engine.resources import open_resources
 
@@ -30,6 +32,7 @@ class Pipeline:
         config: Config,
         *,
         data_dir: str | Path = DEFAULT_DATA_DIR,
+        state: str | None = None,
         clock: Clock | None = None,
         log_to: TextIO | None = None,
     ) -> None:
@@ -42,6 +45,7 @@ class Pipeline:
             config=config,
             log=open_log(config.logger, clock, log_to),
             data_dir=Path(data_dir),
+            state=Secret(state) if state else None,
             rejects_errors=config.rejects_errors,
         )
 
@@ -91,7 +95,7 @@ class Pipeline:
             attach_output(
                 config.output or _default(Output, "stdout"), replace(context, activity=self._outputs)
             ) as output,
-            attach_processors(config.pipeline.processors, context, output) as processors,
+            self._attach_processors(output) as processors,
             buffer.attach(context.within(buffer), processors) as front,
         ):
             self._is_reading = True
@@ -99,6 +103,13 @@ class Pipeline:
                 await run_input(config.input or _default(Input, "stdin"), context, front)
             finally:
                 self._is_reading = False
+
+    def _attach_processors(self, sink: Sink) -> AbstractAsyncContextManager[Sink]:
+        if self.config.pipeline.threads <= 1:
+            return attach_processors(self.config.pipeline.processors, self.context, sink)
+        from streamproc.engine.workers.spreading import attach_with_workers
+
+        return attach_with_workers(self.config, self.context, sink)
 
     async def _linger(self) -> None:
         """Wait out `shutdown_delay`, unless a stop comes meanwhile."""

@@ -11,7 +11,7 @@ _WITH_PATHS = {"tar": write_tar, "zip": write_zip}
 _OF_PAYLOADS = {"binary": write_binary, "concatenate": b"".join, "lines": b"\n".join}
 
 
-class Archive(Processor, name="archive"):
+class Archive(Processor, name="archive", stateless=True):
     """Turn each batch into one message, with the metadata of its first. If that fails, the whole batch is flagged."""
 
     format: Literal["binary", "concatenate", "json_array", "lines", "tar", "zip"]

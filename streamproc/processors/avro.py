@@ -11,7 +11,7 @@ from streamproc.clients.formats.extras import AVRO
 from streamproc.plugin import Context, Message, Problem, Processor, Step, each_message
 
 
-class Avro(Processor, SchemaSource, name="avro"):
+class Avro(Processor, SchemaSource, name="avro", stateless=True):
     """Convert each message from Avro to JSON, or back. Needs the `avro` extra.
 
     In JSON, a union is `null` or names its type: `{"string": "a"}`. For messages that begin with the id of a schema

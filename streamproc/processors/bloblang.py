@@ -1,5 +1,5 @@
 from streamproc.processors.mapping import MappingProcessor
 
 
-class Bloblang(MappingProcessor, name="bloblang"):
+class Bloblang(MappingProcessor, name="bloblang", stateless=True):
     """The older name of `mapping`."""

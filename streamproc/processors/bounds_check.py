@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 from streamproc.plugin import Batch, Context, Count, Problem, Processor, Step, each_batch
 
 
-class BoundsCheck(Processor, name="bounds_check"):
+class BoundsCheck(Processor, name="bounds_check", stateless=True):
     """Drop each batch that has too few or too many messages, or any message that is too small or too large.
 
     The first drop for each bound is logged as a warning, and every drop at the level DEBUG.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from streamproc.bloblang import BodiesLoop
-from streamproc.clients.bodies import map_all
+from streamproc.bloblang.mapping import map_all
 from streamproc.core.detour import Detour
 from streamproc.plugin import (
     Chunk,
@@ -39,7 +39,7 @@ class BranchSettings(Settings):
     """Assigns to the message, as `root` and `meta`, from the result, as `this`. By default the result is dropped."""
 
 
-class Branch(NestingProcessor, BranchSettings, name="branch"):
+class Branch(NestingProcessor, BranchSettings, name="branch", stateless=True):
     """Apply processors to a request made from each message, and map their result back into the message.
 
     If a mapping or a processor fails, the message goes on unchanged and flagged.

@@ -7,7 +7,7 @@ from streamproc.core.nesting import only_where, singly
 from streamproc.plugin import Chunk, Context, NestingProcessor, Processor, Step, open_chain
 
 
-class Catch(NestingProcessor, name="catch"):
+class Catch(NestingProcessor, name="catch", stateless=True):
     """Apply processors to flagged messages only, and then clear the flag, even one that they set themselves.
 
     They see each message as a batch of its own.

@@ -2,7 +2,7 @@ from streamproc.core.compression import Algorithm, compress
 from streamproc.plugin import Message, MessageProcessor
 
 
-class Compress(MessageProcessor, name="compress"):
+class Compress(MessageProcessor, name="compress", stateless=True):
     """Compress each payload."""
 
     algorithm: Algorithm

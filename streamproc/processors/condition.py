@@ -61,7 +61,7 @@ class Clause(Settings):
         return matches
 
 
-class Condition(Processor, name="condition"):
+class Condition(Processor, name="condition", stateless=True):
     """Keep the JSON messages that match, unchanged, and drop the others.
 
     A missing field matches nothing, not even `!=`. A message that is not JSON is flagged and goes on.

@@ -5,7 +5,7 @@ from streamproc.core.compression import LARGEST_EXPANSION, Algorithm, Allowance,
 from streamproc.plugin import Batch, Context, Message, Positive, Processor, Step, each_in_batch
 
 
-class Decompress(Processor, name="decompress"):
+class Decompress(Processor, name="decompress", stateless=True):
     """Decompress each payload. One that is damaged or too large is flagged, and goes on as it was."""
 
     algorithm: Algorithm

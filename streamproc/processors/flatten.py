@@ -6,7 +6,7 @@ from streamproc.clients.formats.documents import each_document
 from streamproc.plugin import Context, Count, Processor, Step, Value
 
 
-class Flatten(Processor, name="flatten"):
+class Flatten(Processor, name="flatten", stateless=True):
     """Move the fields of nested objects to the top level: `{"a":{"b":1}}` becomes `{"a_b":1}`.
 
     Arrays and empty objects stay as they are. A message in which two fields would get the same key is flagged and

@@ -6,7 +6,7 @@ from streamproc.core.nesting import batch_by_batch, singly
 from streamproc.plugin import Context, NestingProcessor, Processor, Step, open_chain
 
 
-class ForEach(NestingProcessor, name="for_each"):
+class ForEach(NestingProcessor, name="for_each", stateless=True):
     """Apply processors to each message as a batch of its own. One has been through all before the next begins."""
 
     inline: ClassVar[str] = "processors"

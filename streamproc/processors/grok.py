@@ -12,7 +12,7 @@ from streamproc.clients.formats.grok_patterns import STANDARD
 from streamproc.plugin import Context, Message, Problem, Processor, Step, Within, each_message
 
 
-class Grok(Processor, name="grok"):
+class Grok(Processor, name="grok", stateless=True):
     """Turn each line into an object, by the first expression that captures something. Other lines are flagged.
 
     `%{INT:reply.bytes:int}` matches the pattern `INT`, and keeps it as the number `bytes` inside `reply`. The types

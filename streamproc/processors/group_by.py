@@ -25,7 +25,7 @@ class Group(Settings):
     """Processors for the group, once it is a batch of its own."""
 
 
-class GroupBy(NestingProcessor, name="group_by"):
+class GroupBy(NestingProcessor, name="group_by", stateless=True):
     """Cut each batch into groups. A message joins the first whose check it passes.
 
     The groups leave in the order in which they are written, followed by a batch of the messages that joined none.

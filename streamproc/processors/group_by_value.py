@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 from streamproc.plugin import Chunk, Context, Interpolation, MappingError, Processor, Step
 
 
-class GroupByValue(Processor, name="group_by_value"):
+class GroupByValue(Processor, name="group_by_value", stateless=True):
     """Cut each batch into one batch for each value, in the order in which the values first appear."""
 
     value: Interpolation

@@ -5,7 +5,7 @@ from dataclasses import field
 from streamproc.plugin import Batch, Context, Interpolation, MappingError, Processor, Step, each_batch
 
 
-class InsertPart(Processor, name="insert_part"):
+class InsertPart(Processor, name="insert_part", stateless=True):
     """Add a message to each batch, with the metadata of the batch's first."""
 
     index: int = -1

@@ -54,7 +54,7 @@ def _check_calls(node: Any) -> None:
         _check_calls(child)
 
 
-class Jmespath(MessageProcessor, name="jmespath"):
+class Jmespath(MessageProcessor, name="jmespath", stateless=True):
     """Replace each JSON message with the result of a JMESPath query. Where nothing matches, that is `null`."""
 
     query: JmespathQuery

@@ -40,7 +40,7 @@ class JqQuery(Parsed):
         raise ValueError("the query halted")
 
 
-class Jq(MessageProcessor, name="jq"):
+class Jq(MessageProcessor, name="jq", stateless=True):
     """Replace each message with the result of a jq query. Several results become an array, and none drops it.
 
     Integers of any size pass through exactly, but arithmetic is done in 64-bit floats.

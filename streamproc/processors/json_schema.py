@@ -8,7 +8,7 @@ from streamproc.clients.formats.json_schema import compile_schema
 from streamproc.plugin import Context, Message, Problem, Processor, Step, each_message
 
 
-class JsonSchema(Processor, SchemaSource, name="json_schema"):
+class JsonSchema(Processor, SchemaSource, name="json_schema", stateless=True):
     """Flag each message that does not conform to a JSON Schema, with a line for each fault. No payload changes.
 
     A `$ref` can point within the schema, or to a file relative to `schema_path`. None is downloaded.

@@ -17,7 +17,7 @@ from streamproc.plugin import (
 )
 
 
-class Log(Processor, name="log"):
+class Log(Processor, name="log", stateless=True):
     """Write a log line for each message, and pass it on unchanged."""
 
     level: Literal["FATAL", "ERROR", "WARN", "INFO", "DEBUG", "TRACE", "ALL"] = "INFO"

@@ -5,7 +5,7 @@ from typing import ClassVar
 from streamproc.plugin import Chunk, Context, Mapping, Message, Processor, Step, Value, each_in_batch
 
 
-class MappingProcessor(Processor, name="mapping"):
+class MappingProcessor(Processor, name="mapping", stateless=True):
     """Replace each message with the result of a Bloblang mapping, in which `root` starts empty."""
 
     inline: ClassVar[str] = "mapping"

@@ -7,7 +7,7 @@ from typing import Literal
 from streamproc.plugin import Chunk, Context, Interpolation, MappingError, Problem, Processor, Step
 
 
-class Metric(Processor, name="metric"):
+class Metric(Processor, name="metric", stateless=True):
     """Update a metric of your own for each message, and pass the message on unchanged.
 
     A value or label that cannot be made is logged, and does not flag the message.

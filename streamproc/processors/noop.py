@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 from streamproc.plugin import Chunk, Context, Processor, Step
 
 
-class Noop(Processor, name="noop"):
+class Noop(Processor, name="noop", stateless=True):
     """Pass messages on unchanged."""
 
     @asynccontextmanager

@@ -8,7 +8,7 @@ from streamproc.clients.formats.syslog import parse_rfc3164, parse_rfc5424
 from streamproc.plugin import Context, MappingError, Message, Problem, Processor, Step, each_message
 
 
-class ParseLog(Processor, name="parse_log"):
+class ParseLog(Processor, name="parse_log", stateless=True):
     """Turn each syslog line into an object. A line that is not in the format is flagged.
 
     The keys are `priority`, `facility`, `severity`, `timestamp`, `hostname`, `appname`, `procid` and `message`, and

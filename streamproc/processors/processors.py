@@ -4,7 +4,7 @@ from typing import ClassVar
 from streamproc.plugin import Context, NestingProcessor, Processor, Step, open_chain
 
 
-class Processors(NestingProcessor, name="processors"):
+class Processors(NestingProcessor, name="processors", stateless=True):
     """Apply a list of processors as one, so that they can share a label or be one resource."""
 
     inline: ClassVar[str] = "processors"

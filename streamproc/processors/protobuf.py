@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from streamproc.clients.formats.protobuf import Definitions
 
 
-class Protobuf(Processor, name="protobuf"):
+class Protobuf(Processor, name="protobuf", stateless=True):
     """Convert each message from Protocol Buffers to JSON, or back, by `.proto` files. Needs the `protobuf` extra.
 
     The JSON is protobuf's standard mapping, in which 64-bit integers are strings and bytes are base64.

@@ -32,6 +32,14 @@ class Python(Processor, name="python"):
     function: Function | None = None
     """In place of a script, `package.module:name`: a function, sync or async, from one message to any number."""
 
+    stateless: bool = False
+    """Promise that the code keeps nothing between messages and waits for nothing, so that `pipeline.threads` can run
+    it in several processes."""
+
+    @property
+    def is_stateless(self) -> bool:
+        return self.stateless
+
     def problems(self) -> Iterable[Problem]:
         if (self.script is None) == (self.function is None):
             yield Problem('python needs exactly one of "script" and "function"')

@@ -4,7 +4,7 @@ from typing import ClassVar
 from streamproc.plugin import Context, Processor, ProcessorName, Step
 
 
-class ResourceProcessor(Processor, name="resource"):
+class ResourceProcessor(Processor, name="resource", stateless=True):
     """Run the processor in `processor_resources` that has this label.
 
     All places that name it share one open processor, with its counters and connections.

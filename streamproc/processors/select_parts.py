@@ -5,7 +5,7 @@ from dataclasses import field
 from streamproc.plugin import Batch, Context, Processor, Step, each_batch
 
 
-class SelectParts(Processor, name="select_parts"):
+class SelectParts(Processor, name="select_parts", stateless=True):
     """Keep some messages of each batch, by index, and drop the others."""
 
     parts: list[int] = field(default_factory=list)

@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 from streamproc.plugin import Chunk, Context, Count, Processor, Step
 
 
-class Split(Processor, name="split"):
+class Split(Processor, name="split", stateless=True):
     """Cut each batch into smaller ones. To cut one message into several, use `unarchive`."""
 
     size: Count = 1

@@ -3,8 +3,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Annotated, ClassVar
 
 from streamproc.bloblang import BodiesLoop, BoundMapping
+from streamproc.bloblang.mapping import map_all
 from streamproc.bloblang.values import DELETED, mismatch
-from streamproc.clients.bodies import map_all
 from streamproc.core import json
 from streamproc.core.detour import Detour
 from streamproc.core.message import NotJSON
@@ -37,7 +37,7 @@ class Case(Settings):
     """Send the results through the next case too, whatever its check says."""
 
 
-class Switch(NestingProcessor, name="switch"):
+class Switch(NestingProcessor, name="switch", stateless=True):
     """Apply the processors of the first case that a message passes. One that passes none goes on unchanged.
 
     The results of a batch form one batch again, in their first order.

@@ -6,7 +6,7 @@ from streamproc.core.nesting import only_where, open_steps, singly
 from streamproc.plugin import Chunk, Context, NestingProcessor, Processor, Step
 
 
-class Try(NestingProcessor, name="try"):
+class Try(NestingProcessor, name="try", stateless=True):
     """Apply processors to each message until one of them fails on it. A message that is already flagged skips all.
 
     They see each message as a batch of its own.

@@ -61,7 +61,7 @@ class Format(Parsed):
         return parsed
 
 
-class Unarchive(CsvFormat, Processor, name="unarchive"):
+class Unarchive(CsvFormat, Processor, name="unarchive", stateless=True):
     """Replace each message by those that it holds, in the same batch and with its metadata.
 
     A message that cannot be read, or holds too much, is flagged and goes on as it was. `tar` and `zip` add the

@@ -85,7 +85,7 @@ class VrlProgram(Parsed):
         return f" on line {lines_before + 1}"
 
 
-class Vrl(Processor, name="vrl"):
+class Vrl(Processor, name="vrl", stateless=True):
     """Change each JSON message with a program in the Vector Remap Language, version 0.15. Needs the `vrl` extra.
 
     `.` is the message and `%` its metadata. `abort` drops the message. After an error, or `abort "reason"`, it is

@@ -19,7 +19,7 @@ _LOOPS_PER_TURN = 100
 """After so many, other tasks get a turn, so that an endless loop cannot keep the process from stopping."""
 
 
-class While(NestingProcessor, name="while"):
+class While(NestingProcessor, name="while", stateless=True):
     """Apply processors to a batch again and again, for as long as its first message passes a check.
 
     If they split the batch, the first message of the first part decides for all parts.

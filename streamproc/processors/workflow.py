@@ -46,6 +46,11 @@ class Workflow(NestingProcessor, name="workflow"):
         names = [*map(str, self.branch_resources), *(name for tier in self.order for name in tier)]
         return [name for name in dict.fromkeys(names) if name not in self.branches]
 
+    @property
+    def is_stateless(self) -> bool:
+        """Branches that are resources may be named in plain text, where nothing would look for their state."""
+        return not self._labels
+
     def problems(self) -> Iterable[Problem]:
         yield from super().problems()
         for name in self.branches:

@@ -4,7 +4,7 @@ from streamproc.bloblang.stdlib.xml_text import parse_xml
 from streamproc.plugin import Message, MessageProcessor
 
 
-class Xml(MessageProcessor, name="xml"):
+class Xml(MessageProcessor, name="xml", stateless=True):
     """Turn each XML document into an object, as Bloblang's `parse_xml` does.
 
     Repeated elements become an array, an attribute's key starts with `-`, and text beside either has the key `#text`.

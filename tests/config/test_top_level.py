@@ -21,7 +21,7 @@ def test_no_tracer_is_fine(tracer):
     [
         ("tracer: {jaeger: {tags: {a: b}}}", "nothing is traced"),
         ("tracer: {type: open_telemetry_collector}", "nothing is traced"),
-        ("pipeline: {threads: 4}", "one thread"),
+        ("pipeline: {threads: 4}", "threads cannot help"),
     ],
 )
 def test_what_changes_no_result_is_only_a_warning(text, warning):

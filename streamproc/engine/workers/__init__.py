@@ -1,0 +1,1 @@
+"""`pipeline.threads`: stateless processors in worker processes."""

@@ -1,0 +1,70 @@
+"""Logs, metrics and tallies: written down in a worker, and entered by the main process in the order of the stream."""
+
+import logging
+from dataclasses import dataclass, replace
+
+from streamproc.core.context import Context
+from streamproc.core.log import Log
+from streamproc.core.metrics import NO_LABELS, Kind, Labels, Metrics, Series
+from streamproc.engine.workers.protocol import Line, Reply, SeriesName, Setup
+
+
+class Journal(logging.Handler):
+    """`context` is for the processors, and `take` gives what they have done with it."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__()
+        self.page = Reply()
+        self._said_once: set[str] = set()
+        logger = logging.Logger("streamproc", setup.log_level)
+        logger.addHandler(self)
+        self.context = Context(
+            log=Log(logger, {}, setup.warning_level, self._said_once),
+            metrics=_Metrics(self, {}) if setup.has_metrics else Metrics(),
+            rejects_errors=setup.rejects_errors,
+            data_dir=setup.data_dir,
+        )
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = record.getMessage()
+        self.page.lines.append(Line(record.levelno, text, vars(record)["fields"], text in self._said_once))
+
+    def take(self) -> Reply:
+        tally = self.context.tally
+        page, self.page = replace(self.page, errored=tally.errored), Reply()
+        tally.errored = 0
+        return page
+
+
+def enter(reply: Reply, context: Context) -> None:
+    context.tally.errored += reply.errored
+    for line in reply.lines:
+        if line.once:
+            context.log.with_fields(**line.fields).warn_once(line.text)
+        else:
+            context.log.write(line.level, line.text, line.fields)
+    for (owner, kind, name, labels), value, times in reply.records:
+        context.metrics.labelled(**dict(owner)).series(kind, name, dict(labels)).record(value, times)
+
+
+@dataclass
+class _Series(Series):
+    journal: Journal
+    name: SeriesName
+
+    def record(self, value: float = 1, times: int = 1) -> None:
+        self.journal.page.records.append((self.name, value, times))
+
+
+class _Metrics(Metrics):
+    enabled = True
+
+    def __init__(self, journal: Journal, owner: Labels) -> None:
+        self._journal = journal
+        self._owner = owner
+
+    def labelled(self, **labels: str) -> Metrics:
+        return _Metrics(self._journal, {**self._owner, **labels})
+
+    def series(self, kind: Kind, name: str, labels: Labels = NO_LABELS) -> Series:
+        return _Series(self._journal, SeriesName(tuple(self._owner.items()), kind, name, tuple(labels.items())))

@@ -1,0 +1,80 @@
+"""Which processors go to workers, and how their results come back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby, takewhile
+
+from streamproc.bloblang import Interpolation, Mapping
+from streamproc.config.model import Config
+from streamproc.config.written import WRITTEN
+from streamproc.core.clock import Clock
+from streamproc.core.component import Component
+from streamproc.core.context import Context
+from streamproc.core.fields import walk
+from streamproc.core.output import Output
+from streamproc.core.processor import Processor
+from streamproc.core.state import state_in
+from streamproc.core.turns import must_take_turns
+from streamproc.engine.gathering import GatheringProcessor
+from streamproc.engine.overlap import Order
+
+_WRITE_BYTES = {"broker", "drop", "fallback", "file", "kafka", "kafka_franz", "retry", "stdout"}
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Neighbours that go to the workers together."""
+
+    processors: list[Processor]
+    order: Order
+    as_payloads: bool
+    """Whether nothing after them can tell a value from its JSON, so that the workers do the encoding too."""
+
+    @property
+    def place(self) -> str:
+        first, last = self.processors[0], self.processors[-1]
+        return first.place if first is last else f"{first.place} to {last.place.rpartition('.')[2]}"
+
+
+def reasons_to_stay(config: Config, context: Context) -> dict[Processor, str]:
+    """Why each of the pipeline's processors that stays in the main process does."""
+    processors = config.pipeline.processors
+    if type(context.clock) is not Clock:
+        return dict.fromkeys(processors, "a worker cannot read this pipeline's clock")
+    resources = {resource.label: resource for resource in config.processor_resources}
+    reasons = {
+        processor: reason
+        for processor in processors
+        if (reason := state_in(processor, resources) if processor in WRITTEN else "it was not loaded from a config")
+    }
+    if must_take_turns(processors, context):
+        leading = list(takewhile(lambda processor: processor not in reasons, processors))
+        turns = "a rate limit, or a shared cache or database, makes batches go through one at a time"
+        reasons = dict.fromkeys(processors[len(leading) :], turns) | reasons
+    return reasons
+
+
+def stages(config: Config, staying: Sequence[Processor]) -> list[Run | list[Processor]]:
+    """The pipeline's processors, as runs for the workers and lists for the main process."""
+    groups = [list(group) for _, group in groupby(config.pipeline.processors, set(staying).__contains__)]
+    return [
+        group if group[0] in staying else Run(group, _order(group, after), not after and _wants_bytes(config.output))
+        for group, after in zip(groups, [*groups[1:], []], strict=False)
+    ]
+
+
+def _order(run: Sequence[Processor], after: Sequence[Processor]) -> Order:
+    if any(processor.gives_up_order for processor in run):
+        return Order.FREE
+    # The ties of `sort` and the groups of `summarize` come in the order of arrival, so that is restored. But as
+    # both hold what they get, nothing is gained by making the workers wait.
+    return Order.RESTORED if after and isinstance(after[0], GatheringProcessor) else Order.KEPT
+
+
+def _wants_bytes(output: Output | None) -> bool:
+    return not any(
+        (isinstance(part, Component) and not (part.kind == "output" and part.name in _WRITE_BYTES))
+        or isinstance(part, Mapping)
+        or (isinstance(part, Interpolation) and part.constant is None)
+        for part in walk(output)
+    )
