@@ -90,7 +90,7 @@ class Loader:
         whole, components = self._site(Report(), None, Span(Source("<config>", ""))), []
         for part in parts:
             site = replace(whole, folder=part.folder, key=part.node.span, name=part.place, path=part.place)
-            with suppress(Invalid):
+            with suppress(Invalid), self.policy.enforced():
                 components.append(shape_of(part.base).read(part.node, site))
         whole.links.check(whole.report)
         return components, whole.report

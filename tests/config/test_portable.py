@@ -3,6 +3,7 @@ import pytest
 from streamproc import ConfigError, FatalError
 from streamproc.config.loader import Loader
 from streamproc.config.portable import from_portable, resources_of, to_portable
+from streamproc.core.policy import Policy
 from streamproc.core.registry import Registry
 from tests.support.running import REGISTRY, load
 
@@ -55,3 +56,10 @@ def test_the_receiver_checks_with_its_own_loader():
 def test_damaged_text_is_refused(text):
     with pytest.raises(FatalError, match="one version of streamproc"):
         from_portable(text, Loader())
+
+
+@pytest.mark.parametrize(("kind", "name"), [("processor", "mapping"), ("function", "env")])
+def test_the_policy_of_the_receiver_holds(kind, name):
+    config = load("""pipeline: {processors: [try: [mapping: 'root = env("HOME")']]}""").config
+    with pytest.raises(ConfigError, match="disabled here"):
+        from_portable(to_portable(config.pipeline.processors), Loader(policy=Policy({(kind, name): "here"})))

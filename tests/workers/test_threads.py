@@ -5,15 +5,18 @@ import os
 import random
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from urllib.error import URLError
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 import yaml
 
 from streamproc import Pipeline, loads
-from tests.support.running import Record, Run, problems, started, wait_until, write_config
+from tests.support.running import Record, Run, free_port, problems, started, wait_until, write_config
 
 HAZARDS = Path(__file__).with_name("hazards.py")
 
@@ -182,6 +185,24 @@ def test_metrics_and_encoded_results_are_those_of_one_process():
 def test_validate_says_when_threads_cannot_help(processors, warning):
     assert f"threads cannot help: {warning}" in problems(f"pipeline: {{threads: 2, processors: {processors}}}")
     assert not problems(f"pipeline: {{threads: 2, processors: {processors[:-1]}, {{noop: {{}}}}]}}")
+
+
+def test_each_sender_gets_its_own_reply_through_the_workers():
+    port = free_port()
+    config = f"""
+        input: {{http_server: {{address: "127.0.0.1:{port}"}}}}
+        pipeline: {{threads: 2, processors: [{{mapping: root = this * 2}}, {{sync_response: {{}}}}]}}
+        output: {{drop: {{}}}}
+        """
+
+    def ask(number):
+        with suppress(URLError), build_opener(ProxyHandler({})).open(url, b"%d" % number, timeout=30) as response:
+            return int(response.read())
+
+    url = f"http://127.0.0.1:{port}/post"
+    with started("-c", write_config(config)), ThreadPoolExecutor(8) as senders:
+        wait_until(lambda: ask(1))
+        assert list(senders.map(ask, range(40))) == list(range(0, 80, 2))
 
 
 def stalled_command():
