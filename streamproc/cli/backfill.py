@@ -26,7 +26,7 @@ def command(options: Options, since: Time, until: Time) -> None:
 
     If interrupted, the same command goes on where it stopped. The live schedule's position is left alone.
     """
-    pipeline = Pipeline(options.load(), data_dir=options.data_dir)
+    pipeline = Pipeline(options.load(), data_dir=options.data_dir, state=options.state)
     schedules = list(_scheduled_in(pipeline.config.input, pipeline.config.input_resources))
     start, end = since.in_zone(schedules[0].zone), until.in_zone(schedules[0].zone)
     if start >= end:

@@ -30,7 +30,13 @@ class Options:
     resources: list[str] = field(default_factory=list)
     policies: list[Path] = field(default_factory=list)
     log_level: str | None = None
+    state_option: str | None = field(default=None, repr=False)
     data_dir: Path = field(default_factory=lambda: Path(os.environ.get("STREAMPROC_DATA_DIR") or DEFAULT_DATA_DIR))
+
+    @property
+    def state(self) -> str | None:
+        """Ask after `load`, since an env file may set it."""
+        return self.state_option or os.environ.get("STREAMPROC_STATE")
 
     @cached_property
     def loader(self) -> Loader:
@@ -130,6 +136,8 @@ def config_options(command: Callable[..., Any]) -> Callable[..., Any]:
     path = click.Path(path_type=Path, readable=False)
     levels = click.Choice([*LEVELS, "ALL", "OFF", "NONE"], case_sensitive=False)
     command = data_dir_option(policy_option(plugin_options(command)))
+    shared = "Share schedules with replicas, in PostgreSQL. Default: STREAMPROC_STATE."
+    command = _option("--state", "state_option", metavar="URL", help=shared)(command)
     for names, settings in [
         (
             ("--log.level", "log_level"),

@@ -15,5 +15,5 @@ def command(options: Options, file: Path | None) -> None:
     if file and options.config:
         raise click.UsageError("name the config once: as FILE, or with -c")
     options.config = file or options.config
-    pipeline = Pipeline(options.load(), data_dir=options.data_dir)
+    pipeline = Pipeline(options.load(), data_dir=options.data_dir, state=options.state)
     run_process(pipeline.run, pipeline.stop, pipeline.context.log)

@@ -1,3 +1,4 @@
+import asyncio
 import json
 from dataclasses import asdict
 
@@ -10,6 +11,8 @@ from streamproc.core.fields import walk
 from streamproc.core.values import NANOS, Timestamp
 from streamproc.inputs.scheduled import ScheduledInput
 from streamproc.store.database import open_database
+from streamproc.store.postgres import require_extra
+from streamproc.store.postgres.url import StateUrl
 from streamproc.store.schedules import RunRecord, recent_runs
 
 _TIMES = ("window_start", "window_end", "started", "finished")
@@ -24,17 +27,14 @@ def command(options: Options, count: int, form: str) -> None:
     schedules = {part.state_name: part for part in walk(options.load()) if isinstance(part, ScheduledInput)}
     if not schedules:
         raise FatalError("the config has no scheduled input")
-    records: list[RunRecord] = []
-    if options.data_dir.exists():
-        with open_database(options.data_dir) as database:
-            records = recent_runs(database, list(schedules), count)
+    place, records = _recent(options, list(schedules), count)
     rows = []
     for record in records:
         row, zone = asdict(record), schedules[record.schedule].zone
         rows.append(row | {name: str(Timestamp(row[name], zone)) for name in _TIMES if row[name] is not None})
     if not rows:
         hint = "" if all(each.label for each in schedules.values()) else "; only a schedule with a label keeps any"
-        click.echo(f"no runs in {options.data_dir}{hint}", err=True)
+        click.echo(f"no runs in {place}{hint}", err=True)
     elif form == "json":
         click.echo("\n".join(map(json.dumps, rows)))
     else:
@@ -43,6 +43,20 @@ def command(options: Options, count: int, form: str) -> None:
             took = None if record.finished is None else max(0, record.finished - record.started) / NANOS
             row["took"] = "" if took is None else format_duration(round(took, 3))
         _print_table([[name.upper() for name in columns], *([str(row[name]) for name in columns] for row in rows)])
+
+
+def _recent(options: Options, names: list[str], count: int) -> tuple[str, list[RunRecord]]:
+    """Where runs are kept, and the last of them."""
+    if options.state:
+        url = StateUrl.parse(options.state)
+        require_extra()
+        from streamproc.store.postgres.schedules import recent_shared_runs
+
+        return str(url), asyncio.run(recent_shared_runs(url, names, count))
+    if not options.data_dir.exists():
+        return str(options.data_dir), []
+    with open_database(options.data_dir) as database:
+        return str(options.data_dir), recent_runs(database, names, count)
 
 
 def _print_table(rows: list[list[str]]) -> None:

@@ -13,7 +13,7 @@ from streamproc.config.diagnostics import ConfigError, Report, Source, Span
 from streamproc.config.document import parse_document
 from streamproc.config.links import Links
 from streamproc.config.loader import read_source
-from streamproc.config.nodes import Entries, Items, Node
+from streamproc.config.nodes import Entries, Items, Node, is_null
 from streamproc.config.shape import Invalid, Site
 from streamproc.core.errors import did_you_mean
 from streamproc.core.fields import Settings
@@ -62,6 +62,9 @@ def _policy_in(source: Source, site: Site) -> Policy:
     if isinstance(root, Entries) and not root.entries:
         # It may have been cut short, and must not pass for one that allows everything.
         site.refuse(site.key, "the policy is empty", "to allow everything, write disable_plugins: []")
+    for key, value in root.entries.values() if isinstance(root, Entries) else ():
+        if is_null(value):
+            site.report.error(key.span, f"{key.typed} has no value", "give it one, or remove the line")
     settings: _PolicyFile = block_of(_PolicyFile).read(root, site)
     if site.report.has_errors:
         raise Invalid

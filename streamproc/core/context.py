@@ -9,7 +9,7 @@ from streamproc.core.activity import Activity
 from streamproc.core.backoff import growing_delays
 from streamproc.core.component import Component
 from streamproc.core.errors import FatalError, Undeliverable, describe
-from streamproc.core.fields import Settings
+from streamproc.core.fields import Secret, Settings
 from streamproc.core.log import Log
 from streamproc.core.message import Failure, Message
 from streamproc.core.metrics import Metrics
@@ -55,6 +55,8 @@ class Context(Scope):
     """Whether a message goes back to its input as soon as a processor has failed on it."""
     data_dir: Path = DEFAULT_DATA_DIR
     """Where state that outlives the process is kept. It is made only when something is saved."""
+    state: Secret | None = None
+    """The URL of the database in which replicas share their schedules."""
 
     def rate_limit(self, label: str) -> Limiter:
         return cast(Limiter, self.resources["rate_limit", label])

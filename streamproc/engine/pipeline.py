@@ -12,7 +12,7 @@ from streamproc.core.clock import Clock
 from streamproc.core.context import DEFAULT_DATA_DIR, Context, Tally
 from streamproc.core.durations import format_duration
 from streamproc.core.errors import FatalError, OutputClosed
-from streamproc.core.fields import Secret
+from streamproc.core.fields import Secret, walk
 from streamproc.core.input import Input, run_input
 from streamproc.core.output import Output, attach_output
 from streamproc.core.processor import attach_processors
@@ -48,6 +48,8 @@ class Pipeline:
             state=Secret(state) if state else None,
             rejects_errors=config.rejects_errors,
         )
+        if state and not any(isinstance(part, Input) and part.name == "scheduled" for part in walk(config)):
+            self.context.log.warn("--state has no effect: only scheduled inputs are shared, and this config has none")
 
     def unready(self) -> list[str]:
         """Why messages cannot flow at this moment; nothing if they can."""

@@ -7,6 +7,7 @@ from dataclasses import astuple, dataclass
 from typing import Literal
 
 from streamproc.core.errors import describe
+from streamproc.core.stop import Stop
 from streamproc.store.database import Database, StateError
 
 RUNS_KEPT = 1000
@@ -44,27 +45,42 @@ class RunRecord:
     error: str = ""
 
 
+class LockLost(Exception):
+    """Another process has taken over the schedule, so nothing was saved."""
+
+
 class ScheduleState:
     """The state of a schedule that saves none."""
 
-    def position(self) -> Position | None:
+    def __init__(self) -> None:
+        self.lost = Stop()
+        """Requested once the lock that was last taken is known to have gone to another process."""
+
+    async def position(self) -> Position | None:
         return None
 
-    def save(self, position: Position | None) -> None:
-        """None forgets the position."""
+    async def begin(self, position: Position) -> Position:
+        """Save a first position, unless there is one, and give whichever is saved. This needs no lock."""
+        return position
 
-    def record(self, run: RunRecord) -> None:
-        """Called when an attempt begins, and again when it ends."""
+    async def save(self, position: Position) -> None:
+        """Called with the lock. Raises `LockLost`."""
 
-    def last_success(self) -> int | None:
+    async def forget(self) -> None:
+        """Remove the position."""
+
+    async def record(self, run: RunRecord) -> None:
+        """Called when an attempt begins, which can raise `LockLost`, and again when it ends."""
+
+    async def last_success(self) -> int | None:
         """When the latest live run that succeeded came to its end."""
         return None
 
-    def try_lock(self) -> bool:
+    async def try_lock(self) -> bool:
         """Keep other processes from running this schedule, until as many calls of `unlock`."""
         return True
 
-    def unlock(self) -> None:
+    async def unlock(self) -> None:
         pass
 
 
@@ -72,6 +88,7 @@ class SavedScheduleState(ScheduleState):
     """`key` names the position. A backfill has one of its own, and shares the lock and history of `name`."""
 
     def __init__(self, database: Database, name: str, key: str) -> None:
+        super().__init__()
         self._database = database
         self._name = name
         self._key = key
@@ -83,19 +100,25 @@ class SavedScheduleState(ScheduleState):
         except OSError as error:
             raise StateError(f"cannot keep state: {describe(error)}; check --data-dir") from None
 
-    def position(self) -> Position | None:
+    async def position(self) -> Position | None:
         with self._database.transaction() as sql:
             row = sql.execute("SELECT anchor, floor, last FROM schedules WHERE key = ?", [self._key]).fetchone()
         return row and Position(*row)
 
-    def save(self, position: Position | None) -> None:
+    async def begin(self, position: Position) -> Position:
         with self._database.transaction() as sql:
-            if position is None:
-                sql.execute("DELETE FROM schedules WHERE key = ?", [self._key])
-            else:
-                sql.execute("REPLACE INTO schedules VALUES (?, ?, ?, ?)", [self._key, *astuple(position)])
+            sql.execute("INSERT OR IGNORE INTO schedules VALUES (?, ?, ?, ?)", [self._key, *astuple(position)])
+        return await self.position() or position
 
-    def record(self, run: RunRecord) -> None:
+    async def save(self, position: Position) -> None:
+        with self._database.transaction() as sql:
+            sql.execute("REPLACE INTO schedules VALUES (?, ?, ?, ?)", [self._key, *astuple(position)])
+
+    async def forget(self) -> None:
+        with self._database.transaction() as sql:
+            sql.execute("DELETE FROM schedules WHERE key = ?", [self._key])
+
+    async def record(self, run: RunRecord) -> None:
         with self._database.transaction() as sql:
             row = [self._numbers.pop(id(run), None), *astuple(run)]
             number = sql.execute(f"REPLACE INTO runs VALUES ({', '.join('?' * len(row))})", row).lastrowid
@@ -107,13 +130,13 @@ class SavedScheduleState(ScheduleState):
                     {"name": self._name, "kept": RUNS_KEPT},
                 )
 
-    def last_success(self) -> int | None:
+    async def last_success(self) -> int | None:
         query = "SELECT max(finished) FROM runs WHERE schedule = ? AND kind = 'live' AND status = 'succeeded'"
         with self._database.transaction() as sql:
             finished: int | None = sql.execute(query, [self._name]).fetchone()[0]
         return finished
 
-    def try_lock(self) -> bool:
+    async def try_lock(self) -> bool:
         if not self._locks:
             try:
                 # The kernel lets go of it when the process dies, however that happens.
@@ -127,7 +150,7 @@ class SavedScheduleState(ScheduleState):
         self._locks += 1
         return True
 
-    def unlock(self) -> None:
+    async def unlock(self) -> None:
         self._locks -= 1
         if not self._locks:
             fcntl.flock(self._lock_file, fcntl.LOCK_UN)

@@ -1,27 +1,35 @@
 """A policy holds at any depth and under every name."""
 
+import io
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 import streamproc as api
+from streamproc.cli import main
 from streamproc.config.loader import Loader
 from streamproc.config.policy import read_policy
 from streamproc.core.registry import Registry, announced
 from streamproc.unittests.suite import check_file
-from tests.support.running import REGISTRY, Record, Run, on_virtual_time, streamproc, write_config
+from tests.support.running import REGISTRY, on_virtual_time, streamproc, write_config
 from tests.support.virtual_time import VirtualClock
 
 BY_POLICY = "is disabled by the policy policy.yaml"
 
 
+@cache
+def disabling(names):
+    return read_policy(write_config(f"disable_plugins: [{names}]", "policy.yaml"), REGISTRY)
+
+
 def under(names, **options):
-    policy = read_policy(write_config(f"disable_plugins: [{names}]", "policy.yaml"), REGISTRY)
-    return Loader(REGISTRY, {"TOKEN": "hunter2"}, policy=policy, **options)
+    return Loader(REGISTRY, {"TOKEN": "hunter2"}, policy=disabling(names), **options)
 
 
 def errors(loader, text):
@@ -148,9 +156,8 @@ def test_mapping_that_arrives_as_data_is_held_to_the_policy_of_its_own_config(st
 
     def log_under(name):
         config = replace(under(name).load_text(text + processor(step)).config, output=REGISTRY.find("output", "drop")())
-        run = Run.of("", VirtualClock())
-        run = Run(api.Pipeline(config, clock=VirtualClock(), log_to=run._log), Record(), run._log)
-        return on_virtual_time(run.finish()).log
+        on_virtual_time(api.Pipeline(config, clock=VirtualClock(), log_to=(log := io.StringIO())).run())
+        return log.getvalue()
 
     assert [BY_POLICY in log_under(name) for name in ("sleep", "pi", "sleep")] == [False, True, False]
 
@@ -188,6 +195,7 @@ def test_loaders_with_different_policies_work_side_by_side():
         ("disable_plugins: [command]\ndisable_plugins: []", "duplicate key"),
         ("disable_plugins: ${LIST:[]}", "reading a variable is disabled in a policy"),
         ("no_location_overrides: maybe", "must be true or false"),
+        ("no_location_overrides:", "has no value"),
         ("- command", "must be an object"),
         ("# nothing", "the policy is empty"),
     ],
@@ -205,9 +213,9 @@ def test_flawed_policy_lets_no_config_load(text, complaint):
 def test_commands_refuse_and_name_the_policy(arguments):
     write_config("disable_plugins: [env]", "policy.yaml")
     write_config(mapping('root = env("A")'))
-    done = streamproc(*arguments, "--policy", "policy.yaml")
-    assert done.returncode == 1
-    assert f'the function "env" {BY_POLICY}' in done.stdout + done.stderr
+    done = CliRunner().invoke(main, [*arguments, "--policy", "policy.yaml"])
+    assert done.exit_code == 1
+    assert f'the function "env" {BY_POLICY}' in done.output
 
 
 def test_neither_an_option_nor_an_env_file_lifts_the_policy_of_the_environment():

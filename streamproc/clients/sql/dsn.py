@@ -4,12 +4,11 @@ import os
 import re
 from dataclasses import dataclass, field
 from typing import Self
-from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
+from urllib.parse import parse_qsl, quote, urlencode
+
+from streamproc.store.postgres import url
 
 _PAIR = r"\s*([\w.]+)\s*=\s*(?:'((?:\\.|[^'\\])*+)'|((?:\\.|[^\s\\])*+))\s*"
-_POSTGRES_FORM = (
-    "write postgres://user:password@host:5432/database, with any / ? # or % in the password percent-encoded"
-)
 _LOCKS = ("deferred", "immediate", "exclusive")
 
 
@@ -21,24 +20,15 @@ class PostgresDsn:
     def parse(cls, dsn: str) -> Self:
         dsn = dsn.strip()
         try:
-            given = _from_url(dsn) if dsn.startswith(("postgres://", "postgresql://")) else _from_pairs(dsn)
+            given = url.parameters_of(dsn) if dsn.startswith(url.SCHEMES) else _from_pairs(dsn)
         except ValueError:
-            raise ValueError(_POSTGRES_FORM) from None
+            raise ValueError(url.FORM) from None
         # Where Bento's defaults are not libpq's.
         defaults = {"host": os.environ.get("PGHOST", "localhost"), "sslmode": os.environ.get("PGSSLMODE", "require")}
         return cls(defaults | {name: value for name, value in given.items() if value})
 
     def __str__(self) -> str:
         return "PostgreSQL at " + ":".join(filter(None, map(self.parameters.get, ["host", "port"])))
-
-
-def _from_url(dsn: str) -> dict[str, str]:
-    url = urlsplit(dsn)
-    query = dict(parse_qsl(url.query, keep_blank_values=True))
-    if url.fragment or "@" in url.path or any("@" in name for name in query):
-        raise ValueError("part of the password would be taken for the host, and be printed as that")
-    parts = {"user": url.username, "password": url.password, "host": url.hostname, "dbname": url.path[1:]}
-    return {name: unquote(part or "") for name, part in parts.items()} | {"port": str(url.port or "")} | query
 
 
 def _from_pairs(dsn: str) -> dict[str, str]:

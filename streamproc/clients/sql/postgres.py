@@ -28,19 +28,12 @@ from streamproc.clients.sql.connection import (
 from streamproc.clients.sql.dsn import PostgresDsn
 from streamproc.core import json
 from streamproc.plugin import FatalError, Timestamp, Undeliverable
+from streamproc.store.postgres.errors import may_connect_later, may_run_later, reason_of
 
 _TYPES = psycopg.postgres.types
 _DEFAULTS = {"connect_timeout": "10", "keepalives_idle": "30", "fallback_application_name": "streamproc"}
 _DRIVER_HINTS = {"binary_parameters", "disable_prepared_binary_result"}
 """How Bento's driver is to send values. They change no result."""
-_PASSING = ("08", "40", "53", "57P", "58", "55P03", "25006")
-"""SQLSTATEs: no connection, a deadlock, no resources, a shutdown, an I/O error, a lock, a standby."""
-_WRONG_COUNT = "08P01"
-_HOPELESS = re.compile(
-    "authentication failed|no password supplied|does not exist|pg_hba.conf|does not support SSL|certificate"
-    "|permission denied for|invalid .*value|unrecognized configuration"
-)
-"""A failure to connect comes without an SQLSTATE."""
 
 
 class _Bytea(Loader):
@@ -100,8 +93,8 @@ class Postgres(Connection):
                 cursor_factory=psycopg.RawCursor,
             )
         except psycopg.Error as error:
-            reason = _reason(error)
-            if isinstance(error, psycopg.OperationalError) and not _HOPELESS.search(reason):
+            reason = reason_of(error)
+            if may_connect_later(error):
                 raise Unavailable(f"{dsn}: {reason}") from None
             remedy = "add sslmode=disable to dsn" if "does not support SSL" in reason else "check dsn"
             raise FatalError(f"cannot connect to {dsn}: {reason}; {remedy}") from None
@@ -181,15 +174,8 @@ class Postgres(Connection):
         except UnicodeError:
             raise Refused("a value is not UTF-8, and only a bytea column can hold that") from None
         except psycopg.Error as error:
-            state = error.sqlstate or ""
-            if self._db.closed or (state.startswith(_PASSING) and state != _WRONG_COUNT):
-                raise Unavailable(f"{self._dsn}: {_reason(error)}") from None
+            if self._db.closed or may_run_later(error):
+                raise Unavailable(f"{self._dsn}: {reason_of(error)}") from None
             # A script that began a transaction of its own must not leave it open.
             self._roll_back()
-            raise Refused(_reason(error)) from None
-
-
-def _reason(error: psycopg.Error) -> str:
-    if error.sqlstate and error.diag.message_primary:
-        return f"{error.diag.message_primary} (SQLSTATE {error.sqlstate})"
-    return " ".join(str(error).partition("\n")[0].split()).rpartition("failed: FATAL: ")[2]
+            raise Refused(reason_of(error)) from None

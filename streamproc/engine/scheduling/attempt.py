@@ -4,15 +4,17 @@ import asyncio
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from streamproc.core.chunk import Chunk
 from streamproc.core.context import Context
 from streamproc.core.durations import format_duration
-from streamproc.core.errors import describe
+from streamproc.core.errors import FatalError, describe
 from streamproc.core.input import Input, run_input
 from streamproc.core.run import Effect, Run
 from streamproc.core.sink import Flush, Sink
+from streamproc.core.stop import Stop
 
 
 class Outlet(Sink):
@@ -36,9 +38,9 @@ class Outlet(Sink):
 
 
 class Attempt(Sink):
-    """`move_on` is called if the next run need not wait for this one's acknowledgements."""
+    """`move_on` is called if the next run need not wait for this one's acknowledgements. `lost` cuts it short."""
 
-    def __init__(self, run: Run, context: Context, outlet: Outlet, move_on: Callable[[], object]) -> None:
+    def __init__(self, run: Run, context: Context, outlet: Outlet, move_on: Callable[[], object], lost: Stop) -> None:
         self.messages = 0
         self.error = ""
         self.is_whole = False
@@ -47,6 +49,7 @@ class Attempt(Sink):
         self._context = context
         self._outlet = outlet
         self._move_on = move_on
+        self._lost = lost
         self._ending: Flush | None = None
         self._deadline = context.clock.timeout(None)
         self._stack = ExitStack()
@@ -57,7 +60,7 @@ class Attempt(Sink):
         try:
             await self._drain(child, timeout)
             self._run.effects = None
-            if self.is_whole and not self.error:
+            if self.is_whole and not self.error and not self._lost.requested:
                 await self._commit(effects.values())
         finally:
             self._run.effects = None
@@ -72,7 +75,7 @@ class Attempt(Sink):
             self.error = describe(error)
 
     async def _drain(self, child: Input, timeout: float | None) -> None:
-        clock = self._context.clock
+        clock, taken_over = self._context.clock, FatalError("another replica has taken over")
         with self._stack, self._context.stop.child(keeps_failures=True) as stop:
 
             def abort_on_failure() -> None:
@@ -83,7 +86,7 @@ class Attempt(Sink):
             try:
                 async with self._deadline:
                     self._deadline.reschedule(clock.elapsed() + timeout if timeout else None)
-                    with stop.notifying(abort_on_failure):
+                    with stop.notifying(abort_on_failure), self._lost.notifying(partial(stop.fail, taken_over)):
                         await run_input(child, replace(self._context.for_run(self._run), stop=stop), self)
             except Exception as error:
                 timed_out = f"the run took longer than its timeout of {format_duration(timeout or 0)}"

@@ -19,6 +19,7 @@ class Plan:
     def __init__(self, schedule: Scheduled, saved: Position | None, now: int) -> None:
         self._schedule = schedule
         self._has_run = False
+        self._up_since = now
         if saved and schedule.catch_up != "none":
             self.resume(saved)
         else:
@@ -40,6 +41,11 @@ class Plan:
         follows_last = self._schedule.every and position.last is not None
         self._calendar = self._schedule.calendar(position.floor if follows_last else position.anchor)
 
+    def fall_in_with(self, saved: Position, now: int) -> None:
+        """Keep to the ticks of other replicas, if the next of those is still to come."""
+        if now - nanos(self._schedule.delay) < saved.floor + nanos(self._schedule.every):
+            self.resume(saved)
+
     def next_window(self, now: int) -> Window | None:
         """The window of the next tick, which may be in the future; None when the schedule is over."""
         first = self._calendar.after(self.position.floor)
@@ -48,10 +54,12 @@ class Plan:
         tick, due_until = first, now - nanos(self._schedule.delay)
         if self._schedule.catch_up != "all" and first <= due_until:
             tick = self._calendar.before(due_until + 1) or first
-        # Ticks missed in an overrun join this window; those missed while the pipeline was down do not.
-        joins_last = not self._schedule.period and (self._has_run or tick == first)
+        # Ticks missed in an overrun, or in a wait for the lock, join this window; those missed while the pipeline was
+        # down do not.
+        if self._schedule.period or not (self._has_run or tick == first or first >= self._up_since):
+            return Window(self._calendar.window_start(tick), tick)
         last = self.position.last
-        return Window(last if joins_last and last is not None else self._calendar.window_start(tick), tick)
+        return Window(self._calendar.window_start(first) if last is None else last, tick)
 
     def advance(self, window: Window) -> Position:
         self._has_run = True

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from itertools import count
 from typing import Literal
 
@@ -20,31 +19,21 @@ from streamproc.engine.scheduling.attempt import Attempt, Outlet
 from streamproc.engine.scheduling.gauges import note_success, readings
 from streamproc.engine.scheduling.plan import BackfillPlan, Plan, Window
 from streamproc.engine.scheduling.settings import Scheduled
-from streamproc.store.database import open_database
-from streamproc.store.schedules import RunRecord, SavedScheduleState, ScheduleState, Status
+from streamproc.engine.scheduling.states import open_state
+from streamproc.store.schedules import LockLost, Position, RunRecord, ScheduleState, Status
 
 _LOCK_POLL = 0.2
 _CLOCK_SLACK = 1.0
 
 
 async def run_on_schedule(schedule: Scheduled, child: Input, context: Context, sink: Sink) -> None:
-    with _state_of(schedule, context) as state:
-        async with task_group() as tasks:
-            runner = _Runner(schedule, child, context, state, Outlet(Shared(sink), tasks))
-            with context.metrics.sampling(runner.readings):
-                await runner.run()
-
-
-@contextmanager
-def _state_of(schedule: Scheduled, context: Context) -> Iterator[ScheduleState]:
-    if not schedule.label and not context.backfill:
-        yield ScheduleState()
-        return
-    name = key = schedule.state_name
-    if backfill := context.backfill:
-        key = f"{name} from {backfill.start} to {backfill.end}"
-    with open_database(context.data_dir) as database, closing(SavedScheduleState(database, name, key)) as state:
-        yield state
+    async with open_state(schedule, context) as state, task_group() as tasks:
+        runner = _Runner(schedule, child, context, state, Outlet(Shared(sink), tasks))
+        if not context.stop.requested:
+            async with context.stop.interrupting():
+                await runner.find_position()
+        with context.metrics.sampling(runner.readings):
+            await runner.run()
 
 
 class _Runner:
@@ -56,22 +45,35 @@ class _Runner:
         self._context = context
         self._state = state
         self._outlet = outlet
-        self._saved = state.position()
-        if context.backfill:
-            self._plan: Plan = BackfillPlan(schedule, self._saved, context.backfill)
-        else:
-            self._plan = Plan(schedule, self._saved, self._now())
-        if self._saved is None and schedule.catch_up != "none":
+        self._saved: Position | None = None
+        self._plan = self._plan_from(None)
+        self._done_until = self._plan.position.floor
+
+    async def find_position(self) -> None:
+        self._saved = await self._state.position()
+        self._plan = self._plan_from(self._saved)
+        if self._saved is None and (self._schedule.catch_up != "none" or self._context.backfill):
             # Ticks missed from now on are owed, even if there never is a first run.
-            state.save(self._plan.position)
-            self._saved = state.position()
-        self._first_floor = self._plan.position.floor
-        if context.metrics.enabled:
-            note_success(context, state.last_success())
+            self._saved = await self._state.begin(self._plan.position)
+            self._plan.resume(self._saved)
+        elif self._saved and self._context.state and self._plan.counts_elapsed_time:
+            self._plan.fall_in_with(self._saved, self._now())
+        self._done_until = self._plan.position.floor
+        await self._note_progress(self._saved)
+
+    def _plan_from(self, saved: Position | None) -> Plan:
+        if self._context.backfill:
+            return BackfillPlan(self._schedule, saved, self._context.backfill)
+        return Plan(self._schedule, saved, self._now())
+
+    async def _note_progress(self, saved: Position | None) -> None:
+        """The metrics show the schedule's progress, whichever process has made it."""
+        self._done_until = max(self._done_until, saved.floor if saved else 0)
+        if self._context.metrics.enabled:
+            note_success(self._context, await self._state.last_success())
 
     def readings(self) -> Iterator[Reading]:
-        done_until = max(self._first_floor, self._saved.floor if self._saved else 0)
-        return readings(self._schedule, self._plan.ticks, done_until, self._context)
+        return readings(self._schedule, self._plan.ticks, self._done_until, self._context)
 
     async def run(self) -> None:
         stop, limit = self._context.stop, 0 if self._context.backfill else self._schedule.max_runs
@@ -89,7 +91,11 @@ class _Runner:
                 await moved_on.wait()
             await self._outlet.flush(Flush(final=True))
         if self._context.backfill and not stop.requested:
-            self._state.save(None)
+            if self._state.lost.requested and self._plan.next_window(self._now()):
+                raise FatalError(
+                    "another replica took over before the backfill was done; run the same command to go on"
+                )
+            await self._state.forget()
 
     async def _next_window(self) -> Window | None:
         """Wait until a window is due, and take the lock for it."""
@@ -97,13 +103,19 @@ class _Runner:
             if not self._context.backfill:
                 await self._wait_for(window.end)
             await self._lock()
-            if (saved := self._state.position()) and saved != self._saved:
+            saved = await self._state.position()
+            if saved is None and self._context.backfill:
+                # Another process has finished the same backfill.
+                await self._state.unlock()
+                break
+            if saved and saved != self._saved:
                 # Another process has run this schedule in the meantime.
                 self._saved = saved
                 self._plan.resume(saved)
+                await self._note_progress(saved)
             elif (window := self._plan.next_window(self._now())) and window.end <= self._now():
                 return window
-            self._state.unlock()
+            await self._state.unlock()
             if self._context.backfill:
                 await self._context.clock.sleep(_LOCK_POLL)
         return None
@@ -122,27 +134,36 @@ class _Runner:
             self._plan = Plan(schedule, None, self._now() - (moment - tick))
 
     async def _lock(self) -> None:
-        if not self._state.try_lock():
-            self._context.log.warn_once(f'another process is running "{self._schedule.state_name}"; taking turns')
-            while not self._state.try_lock():
-                await self._context.clock.sleep(_LOCK_POLL)
+        while not await self._state.try_lock():
+            if not self._context.state:
+                self._context.log.warn_once(f'another process is running "{self._schedule.state_name}"; taking turns')
+            await self._context.clock.sleep(_LOCK_POLL)
+            if self._context.metrics.enabled:
+                await self._note_progress(await self._state.position())
 
     async def _see_through(
         self, window: Window, moved_on: asyncio.Event, previous: "asyncio.Task[bool] | None"
     ) -> bool:
-        """Whether this window, and all before it, are done."""
-        position = self._plan.advance(window)
+        """Whether later windows may be saved as done."""
+        before, position = self._plan.position, self._plan.advance(window)
         try:
             run = await self._attempt_until_done(window, moved_on)
             if run is None or (previous and not await previous):
                 return False
-            self._state.save(position)
-            self._saved = position
+            await self._state.save(position)
+            self._saved, self._done_until = position, position.floor
             if self._context.backfill:
                 self._context.backfill.on_done(run)
             return True
+        except LockLost:
+            self._context.log.warn(f"another replica has taken over the run {self._schedule.new_run(*window).id}")
+            # The window is owed again, unless the saved position says otherwise. The state itself refuses whatever
+            # else began under this lock.
+            if before.floor < self._plan.position.floor:
+                self._plan.resume(before)
+            return True
         finally:
-            self._state.unlock()
+            await self._state.unlock()
             moved_on.set()
 
     async def _attempt_until_done(self, window: Window, moved_on: asyncio.Event) -> Run | None:
@@ -171,11 +192,13 @@ class _Runner:
     async def _attempt(self, run: Run, number: int, moved_on: asyncio.Event) -> RunRecord:
         kind: Literal["live", "backfill"] = "backfill" if self._context.backfill else "live"
         record = RunRecord(run.schedule, run.id, kind, run.start.nanos, run.end.nanos, number, self._now())
-        self._state.record(record)
-        attempt = Attempt(run, self._context, self._outlet, moved_on.set)
+        await self._state.record(record)
+        attempt = Attempt(run, self._context, self._outlet, moved_on.set, self._state.lost)
         status: Status = "interrupted"
         try:
             await attempt.drain(self._child, self._schedule.timeout)
+            if self._state.lost.requested:
+                raise LockLost
             if attempt.error:
                 status = "skipped" if self._schedule.on_error == "skip" else "failed"
             elif attempt.is_whole:
@@ -183,7 +206,7 @@ class _Runner:
         finally:
             record.status, record.finished = status, self._now()
             record.messages, record.error = attempt.messages, attempt.error
-            self._state.record(record)
+            await self._state.record(record)
         return record
 
     def _now(self) -> int:

@@ -1,0 +1,222 @@
+"""The positions, locks and runs of schedules that replicas share.
+
+The lock is a lease, timed by the database's clock. Each tenure has a name of its own, and a statement that moves the
+position or begins a run takes effect only while that name is in the lock's row. Any statement can be sent twice.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, aclosing, asynccontextmanager, suppress
+from dataclasses import asdict, fields
+from functools import partial
+from typing import TypeVar
+from uuid import uuid4
+
+from streamproc.core.backoff import growing_delays
+from streamproc.core.clock import Clock
+from streamproc.core.context import Context
+from streamproc.core.stop import Stop
+from streamproc.core.tasks import in_background
+from streamproc.store.database import StateError
+from streamproc.store.postgres.link import Link, Rows, Unreachable
+from streamproc.store.postgres.tables import format_version, migrate
+from streamproc.store.postgres.url import StateUrl
+from streamproc.store.schedules import RUNS_KEPT, LockLost, Position, RunRecord, ScheduleState
+
+T = TypeVar("T")
+
+_RENEWALS_PER_LEASE = 5
+
+_LEASE = "make_interval(secs => %(lease)s)"
+_OURS = "schedule = %(name)s AND holder = %(holder)s"
+_RENEW = f"UPDATE streamproc_locks SET expires = now() + {_LEASE} WHERE {_OURS} RETURNING 1"
+_RELEASE = f"UPDATE streamproc_locks SET holder = NULL WHERE {_OURS}"
+# Nobody could renew a lease while the server was down, so after its start each holder has a whole one to do so.
+_ACQUIRE = f"""
+WITH taken AS (
+    INSERT INTO streamproc_locks AS old VALUES (%(name)s, %(holder)s, now() + {_LEASE})
+    ON CONFLICT (schedule) DO UPDATE SET holder = excluded.holder, expires = excluded.expires
+    WHERE old.holder IS NULL OR starts_with(old.holder, %(replica)s)
+        OR greatest(old.expires, pg_postmaster_start_time() + {_LEASE}) < now()
+    RETURNING 1
+), orphans AS (
+    UPDATE streamproc_runs SET status = 'interrupted'
+    WHERE schedule = %(name)s AND status = 'running' AND EXISTS (SELECT FROM taken)
+)
+SELECT 1 FROM taken"""
+
+_POSITION = "SELECT anchor, floor, last FROM streamproc_schedules WHERE key = %(key)s"
+_BEGIN = """
+INSERT INTO streamproc_schedules VALUES (%(key)s, %(anchor)s, %(floor)s, %(last)s)
+ON CONFLICT (key) DO UPDATE SET key = excluded.key RETURNING anchor, floor, last"""
+_SAVE = f"""
+WITH held AS ({_RENEW})
+INSERT INTO streamproc_schedules SELECT %(key)s, %(anchor)s, %(floor)s, %(last)s FROM held
+ON CONFLICT (key) DO UPDATE SET anchor = excluded.anchor, floor = excluded.floor, last = excluded.last RETURNING 1"""
+_FORGET = "DELETE FROM streamproc_schedules WHERE key = %(key)s"
+
+_COLUMNS = [each.name for each in fields(RunRecord)]
+_BEGIN_RUN = f"""
+WITH held AS ({_RENEW}), trimmed AS (
+    DELETE FROM streamproc_runs WHERE schedule = %(name)s AND EXISTS (SELECT FROM held) AND number <= (
+        SELECT number FROM streamproc_runs WHERE schedule = %(name)s ORDER BY number DESC LIMIT 1 OFFSET %(kept)s - 1
+    )
+)
+INSERT INTO streamproc_runs (token, {", ".join(_COLUMNS)})
+SELECT %(token)s, {", ".join(f"%({column})s" for column in _COLUMNS)} FROM held
+ON CONFLICT (token) DO UPDATE SET token = excluded.token RETURNING 1"""
+_END_RUN = """
+UPDATE streamproc_runs SET finished = %(finished)s, status = %(status)s, messages = %(messages)s, error = %(error)s
+WHERE token = %(token)s AND status = 'running'"""
+_LAST_SUCCESS = """
+SELECT max(finished) FROM streamproc_runs WHERE schedule = %(name)s AND kind = 'live' AND status = 'succeeded'"""
+_RECENT = f"""
+SELECT {", ".join(_COLUMNS)} FROM streamproc_runs WHERE schedule = ANY(%(names)s)
+ORDER BY number DESC LIMIT %(count)s"""
+
+
+class SharedScheduleState(ScheduleState):
+    """`name` and `key` are as for `SavedScheduleState`. While the database is away, a call waits for it."""
+
+    def __init__(self, link: Link, context: Context, name: str, key: str) -> None:
+        super().__init__()
+        self._link = link
+        self._context = context
+        self._replica = uuid4().hex
+        self._names = {"name": name, "key": key, "lease": link.url.lease, "replica": self._replica}
+        self._pause = link.url.lease / _RENEWALS_PER_LEASE
+        self._holder: str | None = None
+        """The name of the tenure that may be ours."""
+        self._locks = 0
+        self._tokens: dict[int, str] = {}
+
+    async def position(self) -> Position | None:
+        rows = await self._execute(_POSITION)
+        return Position(*rows[0]) if rows else None
+
+    async def begin(self, position: Position) -> Position:
+        return Position(*(await self._execute(_BEGIN, **asdict(position)))[0])
+
+    async def save(self, position: Position) -> None:
+        await self._execute_as_holder(_SAVE, **asdict(position))
+
+    async def forget(self) -> None:
+        await self._execute(_FORGET)
+
+    async def record(self, run: RunRecord) -> None:
+        values = asdict(run) | {"error": _storable(run.error)}
+        if run.status == "running":
+            token = uuid4().hex
+            await self._execute_as_holder(_BEGIN_RUN, token=token, kept=RUNS_KEPT, **values)
+            self._tokens[id(run)] = token
+        else:
+            await self._execute(_END_RUN, token=self._tokens.pop(id(run)), **values)
+
+    async def last_success(self) -> int | None:
+        finished: int | None = (await self._execute(_LAST_SUCCESS))[0][0]
+        return finished
+
+    async def try_lock(self) -> bool:
+        if not self._locks:
+            self._holder = f"{self._replica}/{uuid4().hex}"
+            if not await self._execute(_ACQUIRE):
+                self._holder = None
+                return False
+            self.lost = Stop()
+        elif self.lost.requested:
+            # What began in that tenure must end before another begins.
+            return False
+        self._locks += 1
+        return True
+
+    async def unlock(self) -> None:
+        self._locks -= 1
+        if not self._locks:
+            await self._release()
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        try:
+            async with self._context.stop.interrupting():
+                await self._patiently(partial(migrate, self._link))
+            async with in_background(self._keep_renewing()):
+                yield
+        finally:
+            await self._release()
+
+    async def _release(self) -> None:
+        """If this fails, the lease runs out by itself."""
+        if holder := self._holder:
+            self._holder = None
+            with suppress(StateError):
+                await self._link.execute(_RELEASE, self._names | {"holder": holder})
+
+    async def _keep_renewing(self) -> None:
+        while True:
+            await self._context.clock.sleep(self._pause)
+            if self._locks and not self.lost.requested:
+                holder = self._holder
+                with suppress(Unreachable):
+                    if (
+                        not await self._link.execute(_RENEW, self._names | {"holder": holder})
+                        and holder == self._holder
+                    ):
+                        self.lost.request()
+
+    async def _execute_as_holder(self, statement: str, **values: object) -> None:
+        if not await self._execute(statement, **values):
+            self.lost.request()
+            raise LockLost
+
+    async def _execute(self, statement: str, **values: object) -> Rows:
+        return await self._patiently(
+            partial(self._link.execute, statement, self._names | {"holder": self._holder} | values)
+        )
+
+    async def _patiently(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        context, delays, is_paused = self._context, growing_delays(0.05, min(self._pause, 2.0)), False
+        with ExitStack() as outage:
+            while True:
+                is_last = context.stop.requested or _is_cancelled()
+                try:
+                    result = await attempt()
+                    break
+                except Unreachable as error:
+                    if is_last:
+                        raise StateError(f"{error}; a window that was not saved as done may run again") from None
+                    if not is_paused:
+                        is_paused = True
+                        outage.enter_context(context.activity.connecting())
+                        context.log.error(f"{error}; the schedule waits until it is back")
+                    context.count_failed_connection()
+                await context.clock.sleep(next(delays))
+        if is_paused:
+            context.log.info(f"the state in {self._link.url} is back")
+        return result
+
+
+def _is_cancelled() -> bool:
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
+
+
+def _storable(text: str) -> str:
+    """PostgreSQL's text has no room for NUL or half a surrogate pair."""
+    return text.replace("\0", "\ufffd").encode(errors="replace").decode()
+
+
+@asynccontextmanager
+async def open_shared_state(url: StateUrl, context: Context, name: str, key: str) -> AsyncIterator[ScheduleState]:
+    async with aclosing(Link(url, context.clock)) as link:
+        state = SharedScheduleState(link, context, name, key)
+        async with state.opened():
+            yield state
+
+
+async def recent_shared_runs(url: StateUrl, names: list[str], count: int) -> list[RunRecord]:
+    """The last `count` attempts of these schedules, oldest first. Nothing is written."""
+    async with aclosing(Link(url, Clock())) as link:
+        if not await format_version(link):
+            return []
+        rows = await link.execute(_RECENT, {"names": names, "count": min(count, len(names) * RUNS_KEPT)})
+    return [RunRecord(*row) for row in reversed(rows)]

@@ -1,0 +1,262 @@
+"""Copies of one config that share their schedule in PostgreSQL."""
+
+import asyncio
+import io
+import json
+import os
+import signal
+from contextlib import ExitStack
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+import streamproc as api
+from streamproc.core.context import Context
+from streamproc.store.postgres import schedules
+from streamproc.store.postgres.schedules import open_shared_state, recent_shared_runs
+from streamproc.store.postgres.url import StateUrl
+from streamproc.store.schedules import LockLost, Position, RunRecord
+from tests.support.postgres import PASSWORD, postgres, postgres_server  # noqa: F401
+from tests.support.running import free_port, started, streamproc, wait_until, write_config
+
+CONFIG = """
+    input:
+      label: job
+      scheduled:
+        every: ${EVERY:100ms}
+        align: ${ALIGN:true}
+        catch_up: ${CATCH_UP:all}
+        input:
+          generate: {count: 1, mapping: 'root = [@schedule_window_start, @schedule_window_end, "${NAME:a}"]'}
+    pipeline:
+      processors: [{sleep: {duration: "${PAUSE:0s}"}}]
+    output:
+      file: {path: out.jsonl}
+"""
+DAY = ["--from", "2020-01-01", "--to", "2020-01-02"]
+
+
+@pytest.fixture
+def database(postgres):  # noqa: F811
+    return postgres
+
+
+@pytest.fixture
+def url(database):
+    return f"{database.dsn}&lease=1s"
+
+
+@pytest.fixture
+def replica(url):
+    write_config(CONFIG)
+    with ExitStack() as stack:
+
+        def start(name, *arguments, **env):
+            env = os.environ | {"STREAMPROC_STATE": url, "NAME": name} | env
+            return stack.enter_context(started(*arguments, "-c", "config.yaml", env=env))
+
+        yield start
+
+
+def embedded(url, log=None, text=CONFIG, **env):
+    return api.Pipeline(api.loads(text, env=env), state=url, log_to=log or io.StringIO())
+
+
+def written(name=None):
+    out = Path("out.jsonl")
+    rows = map(json.loads, out.read_text().splitlines() if out.exists() else [])
+    return [(start, end) for start, end, by in rows if name in (None, by)]
+
+
+def is_unbroken(windows):
+    return all(earlier[1] == later[0] for earlier, later in pairwise(windows))
+
+
+def statuses(database):
+    if database.sql("SELECT to_regclass('streamproc_runs')") == [(None,)]:
+        return []
+    return [status for (status,) in database.sql("SELECT status FROM streamproc_runs ORDER BY number")]
+
+
+async def until(condition):
+    await asyncio.to_thread(wait_until, condition)
+
+
+def test_each_window_runs_once_and_a_killed_replicas_is_taken_over(replica, database, url):
+    victim = replica("victim", PAUSE="1h")
+    wait_until(lambda: statuses(database) == ["running"])
+    others = [replica("b"), replica("c")]
+    wait_until(lambda: len(database.sql("SELECT 1 FROM pg_stat_activity WHERE application_name = 'streamproc'")) == 3)
+    assert written() == []
+    victim.kill()
+    wait_until(lambda: len(written()) > 20)
+    for other in others:
+        other.terminate()
+    assert [other.wait() for other in others] == [0, 0]
+    assert is_unbroken(written())
+    listed = streamproc("runs", "-c", "config.yaml", "--state", url, "--format", "json", "--count", 1000).stdout
+    first, *rest = map(json.loads, listed.splitlines())
+    assert (first["status"], first["window_end"]) == ("interrupted", written()[0][1])
+    done = [(run["window_start"], run["window_end"]) for run in rest if run["status"] == "succeeded"]
+    assert done in (written(), written()[:-1])
+    assert not Path(".streamproc").exists()
+
+
+async def test_frozen_replica_is_replaced_and_cannot_move_the_position_when_it_wakes(replica, database, url):
+    frozen = replica("frozen", PAUSE="300ms", CATCH_UP="latest")
+    await until(lambda: statuses(database)[-1:] == ["running"])
+    frozen.send_signal(signal.SIGSTOP)
+    other = embedded(url, NAME="other", CATCH_UP="latest")
+    running = asyncio.create_task(other.run())
+    await until(lambda: len(written("other")) > 1)
+    other.stop()
+    await running
+    position = database.sql("SELECT * FROM streamproc_schedules")
+    frozen.terminate()
+    frozen.send_signal(signal.SIGCONT)
+    assert frozen.wait() == 0
+    assert database.sql("SELECT * FROM streamproc_schedules") == position
+    assert statuses(database).count("interrupted") == 1
+
+
+async def test_replica_that_loses_its_lock_abandons_the_run_and_later_goes_on_without_a_gap(database, url):
+    log = io.StringIO()
+    slow_at_first = CONFIG.replace("${PAUSE:0s}", "${! if counter() == 1 { 500 } else { 0 } }ms")
+    pipeline = embedded(url, log, slow_at_first)
+    running = asyncio.create_task(pipeline.run())
+    await until(lambda: statuses(database) == ["running"])
+    database.sql("UPDATE streamproc_locks SET holder = 'another'")
+    await until(lambda: "another replica has taken over" in log.getvalue())
+    assert database.sql("SELECT last FROM streamproc_schedules") == [(None,)]
+    database.sql("UPDATE streamproc_locks SET holder = NULL")
+    await until(lambda: statuses(database).count("succeeded") > 3)
+    pipeline.stop()
+    await running
+    assert is_unbroken(list(dict.fromkeys(written())))
+    assert len({id for (id,) in database.sql("SELECT id FROM streamproc_runs ORDER BY number LIMIT 2")}) == 1
+
+
+async def test_outage_pauses_the_replicas_and_no_window_is_lost_or_repeated(database, url):
+    log = io.StringIO()
+    pipelines = [embedded(url, log, CATCH_UP="none", PAUSE="50ms", NAME=name) for name in "ab"]
+    running = asyncio.gather(*(pipeline.run() for pipeline in pipelines))
+    await until(lambda: len(written()) > 2)
+    await asyncio.to_thread(database.server.stop)
+    try:
+        await until(lambda: all(pipeline.unready() for pipeline in pipelines))
+        seen = len(written())
+        await asyncio.sleep(1)
+        assert len(written()) == seen
+    finally:
+        await asyncio.to_thread(database.server.start)
+    await until(lambda: len(written()) > seen + 2)
+    for pipeline in pipelines:
+        pipeline.stop()
+    await running
+    assert is_unbroken(written())
+    assert "the schedule waits until it is back" in log.getvalue()
+    assert PASSWORD not in log.getvalue()
+
+
+async def test_server_that_goes_silent_is_given_up_for_a_new_connection(database, url):
+    async with open_shared_state(StateUrl.parse(url), Context(), "job", "job") as state:
+        [(backend,)] = database.sql("SELECT pid FROM pg_stat_activity WHERE application_name = 'streamproc'")
+        os.kill(backend, signal.SIGSTOP)
+        try:
+            assert await state.try_lock()
+        finally:
+            os.kill(backend, signal.SIGCONT)
+
+
+async def test_stop_ends_a_replica_that_waits_for_its_database():
+    log = io.StringIO()
+    pipeline = embedded(f"postgresql://app:{PASSWORD}@127.0.0.1:{free_port()}/app", log)
+    running = asyncio.create_task(pipeline.run())
+    await until(lambda: "cannot reach the state" in log.getvalue())
+    pipeline.stop()
+    assert (await running).read == 0
+
+
+async def test_replica_that_joins_keeps_to_the_ticks_of_an_unaligned_interval_and_shows_its_progress(database, url):
+    text = CONFIG + "    metrics: {prometheus: {file_output_path: metrics.txt}}"
+    for name in "ab":
+        pipeline = embedded(url, None, text, EVERY="1h", ALIGN="false", CATCH_UP="none", NAME=name)
+        running = asyncio.create_task(pipeline.run())
+        await (asyncio.sleep(0.3) if written() else until(lambda: statuses(database) == ["succeeded"]))
+        pipeline.stop()
+        await running
+    assert (len(written("a")), written("b")) == (1, [])
+    (line,) = (line for line in Path("metrics.txt").read_text().splitlines() if line.startswith("schedule_last_s"))
+    assert float(line.split()[-1]) == pytest.approx(database.sql("SELECT finished FROM streamproc_runs")[0][0] / 1e9)
+
+
+def test_two_backfills_share_the_windows(replica, database):
+    both = [replica(name, "backfill", *DAY, EVERY="1h", PAUSE="30ms") for name in "ab"]
+    assert [process.wait() for process in both] == [0, 0]
+    assert len(written()) == 24
+    assert is_unbroken(written())
+    assert database.sql("SELECT * FROM streamproc_schedules") == []
+
+
+async def test_only_the_holder_saves_and_only_the_last_runs_are_kept(database, url, monkeypatch):
+    monkeypatch.setattr(schedules, "RUNS_KEPT", 2)
+    url = StateUrl.parse(url)
+    assert await recent_shared_runs(url, ["it's"], 5) == []
+    async with open_shared_state(url, Context(), "it's", "it's") as state:
+        assert await state.try_lock()
+        for attempt in range(3):
+            await state.record(run := RunRecord("it's", "id", "live", 0, 1, attempt, 2))
+            run.status, run.error = "failed", "a\0b\ud800"
+            await state.record(run)
+        await state.save(Position(1, 2))
+        database.sql("UPDATE streamproc_locks SET holder = 'another'")
+        with pytest.raises(LockLost):
+            await state.save(Position(1, 3))
+        assert await state.position() == Position(1, 2)
+    kept = await recent_shared_runs(url, ["it's"], 5)
+    assert [(run.attempt, run.error) for run in kept] == [(1, "a\ufffdb?"), (2, "a\ufffdb?")]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        (PASSWORD, f"{PASSWORD}-wrong", "authentication failed"),
+        (PASSWORD, f"1/{PASSWORD}", "percent-encoded"),
+        ("postgres://", "mysql://", "not a PostgreSQL URL"),
+        ("sslmode", PASSWORD, "a parameter that PostgreSQL does not know"),
+        ("lease=1s", "lease=soon", "must be a duration"),
+    ],
+)
+async def test_wrong_url_ends_the_run_without_showing_the_password(url, old, new, complaint):
+    with pytest.raises(api.FatalError, match=complaint) as raised:
+        await embedded(url.replace(old, new)).run()
+    assert PASSWORD not in str(raised.value)
+
+
+async def test_newer_format_is_refused(database, url):
+    database.sql("CREATE TABLE streamproc_format AS SELECT 99 AS version")
+    with pytest.raises(api.FatalError, match="has format version 99"):
+        await embedded(url).run()
+
+
+async def test_schedule_without_a_label_is_refused_rather_than_run_by_every_replica(url):
+    with pytest.raises(api.FatalError, match="needs a label"):
+        await embedded(url, None, CONFIG.replace("label: job", ""), CATCH_UP="none").run()
+
+
+def test_state_that_nothing_uses_gives_a_warning():
+    embedded("postgresql:///unused", log := io.StringIO(), "")
+    assert "--state has no effect" in log.getvalue()
+
+
+async def test_stop_in_an_outage_says_that_the_window_may_run_again(database, url):
+    pipeline = embedded(url, PAUSE="300ms")
+    running = asyncio.create_task(pipeline.run())
+    while statuses(database) != ["running"]:
+        await asyncio.sleep(0.02)
+    with database.server.down():
+        pipeline.stop()
+        with pytest.raises(api.FatalError, match="may run again"):
+            await running
+    assert len(written()) == 1
