@@ -10,7 +10,7 @@ from streamproc.cli.options import Options, config_options
 from streamproc.core.errors import FatalError
 from streamproc.version import __version__
 
-_COMMANDS = ("run", "validate", "test", "blobl", "schedule", "backfill", "runs", "query", "list", "schema")
+_COMMANDS = ("run", "validate", "test", "blobl", "schedule", "backfill", "runs", "query", "node", "list", "schema")
 _ALIASES = {"lint": "validate"}
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import field
 from typing import Annotated, Any, ClassVar, Literal
 
+from streamproc.config.cluster import Cluster
 from streamproc.config.service import Http, MetricsSettings
 from streamproc.core.buffer import Buffer
 from streamproc.core.cache import Cache
@@ -135,6 +136,9 @@ class Config(Settings):
     error_handling: ErrorHandling = field(default_factory=ErrorHandling)
     """What becomes of messages that a processor fails on."""
 
+    cluster: Cluster | None = None
+    """The Dask cluster on whose workers `remote` places components."""
+
     http: Http | None = None
     """The port that serves health and metrics. Without this block, it opens only if a component needs it or
     `STREAMPROC_HTTP_ADDRESS` is set."""
@@ -173,6 +177,10 @@ class Config(Settings):
             if processor.holds_messages:
                 message = f"{processor.name} holds messages back, so it cannot be shared as a resource"
                 yield Problem(message, f"processor_resources.{index}", "write it where it is used")
+        for part in walk([self.input, self.pipeline, self.output]) if self.cluster is None else ():
+            if isinstance(part, Component) and part.name == "remote":
+                hint = "add one at the top level, such as cluster: {address: 127.0.0.1:8786}"
+                yield Problem("remote needs a cluster", f"{part.place.removeprefix('root.')}.remote", hint)
         inputs = [self.input, self.input_resources]
         waits = any(isinstance(part, Input) and part.on_failure == "report" for part in walk(inputs))
         holder = next((part for part in walk(self) if isinstance(part, Component) and part.holds_acks), None)

@@ -1,0 +1,93 @@
+from typing import Any
+
+import click
+
+from streamproc.cli.options import Options, data_dir_option, plugin_options, policy_option
+from streamproc.cli.process import run_process
+from streamproc.config.cluster import DASK, DEFAULT_PORT, Address, is_loopback
+from streamproc.config.model import Logger
+from streamproc.core.clock import Clock
+from streamproc.core.errors import FatalError
+from streamproc.core.log import LEVELS
+from streamproc.core.stop import Stop
+from streamproc.engine.logs import open_log
+
+_FILE = click.Path(exists=True, dir_okay=False)
+
+
+def _address(context: click.Context, parameter: click.Parameter, text: str) -> Address:
+    try:
+        return Address.parse(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@click.command("node")
+@click.argument("name")
+@click.option(
+    "--cluster",
+    metavar="HOST:PORT",
+    default=f"127.0.0.1:{DEFAULT_PORT}",
+    show_default=True,
+    callback=_address,
+    help="The address of the scheduler.",
+)
+@click.option("--scheduler", "runs_scheduler", is_flag=True, help="Also run the scheduler, at that address.")
+@click.option("--host", help="Where the worker listens. Default: the interface that leads to the scheduler.")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="The worker's port. Default: any free one.")
+@click.option("--tls-ca", type=_FILE, help="The cluster's authority, as PEM.")
+@click.option("--tls-cert", type=_FILE, help="This node's certificate, signed by that authority.")
+@click.option("--tls-key", type=_FILE, help="Its private key.")
+@click.option(
+    "--join-timeout",
+    type=click.FloatRange(0, min_open=True),
+    default=60,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long to wait for the scheduler.",
+)
+@data_dir_option
+@policy_option
+@plugin_options
+def command(
+    options: Options, cluster: Address, tls_ca: str | None, tls_cert: str | None, tls_key: str | None, **settings: Any
+) -> None:
+    """Run a Dask worker called NAME, on which configs can place components with `remote`.
+
+    Whoever can connect to a cluster can run any code on it, so anything but loopback needs mutual TLS.
+    """
+    files = tls_ca, tls_cert, tls_key
+    _check_security(cluster, settings["host"], files)
+    if not DASK.is_installed:
+        raise FatalError(f"a node needs the {DASK.name} extra: {DASK.remedy}")
+    if is_loopback(cluster.host):
+        settings["host"] = settings["host"] or cluster.host
+    loader, log, stop = options.loader, open_log(Logger(), Clock()), Stop()
+    log.logger.setLevel(LEVELS.get(options.log_level or "", LEVELS["INFO"]))
+
+    async def serve() -> None:
+        # Imported once logging is set up, or Dask would add a handler of its own.
+        from streamproc.clients.remote.node import Certificates, Node
+        from streamproc.clients.remote.session import Sessions
+
+        certificates = Certificates(*map(str, files)) if tls_ca else None
+        sessions = Sessions(loader, options.data_dir, log)
+        await Node(scheduler=cluster, certificates=certificates, sessions=sessions, **settings).run(stop)
+
+    run_process(serve, stop.request, log)
+
+
+def _check_security(cluster: Address, host: str | None, files: tuple[str | None, ...]) -> None:
+    options = "--tls-ca, --tls-cert and --tls-key"
+    if any(files):
+        if not all(files):
+            raise click.UsageError(f"mutual TLS needs all of {options}")
+        if cluster.scheme == "tcp":
+            raise click.UsageError("--cluster is a tcp:// address, but TLS is asked for")
+    elif cluster.scheme == "tls":
+        raise click.UsageError(f"a tls:// address needs {options}")
+    elif exposed := [each for each in (cluster.host, host) if each is not None and not is_loopback(each)]:
+        raise click.UsageError(
+            f"{exposed[0]} is not loopback, and whoever can connect to a Dask cluster can run any code on it; "
+            f"give {options}"
+        )

@@ -1,0 +1,102 @@
+"""A chunk that has gone to the other end of a link, and the acknowledgement that stands for it there."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, Self
+
+from streamproc.core.ack import Ack, Failures
+from streamproc.core.chunk import Chunk
+from streamproc.core.errors import FatalError, OutputClosed, Rejected, Undeliverable, Withdrawn, describe
+from streamproc.store.packing import Replies, pack, pack_whole, unpack
+
+_KINDS: tuple[type[Exception], ...] = (Withdrawn, Rejected, Undeliverable, FatalError, OutputClosed, Exception)
+
+
+class Reason(NamedTuple):
+    """An error, reduced to what the engine tells apart."""
+
+    kind: int
+    text: str
+
+    @classmethod
+    def of(cls, error: Exception) -> Self:
+        return cls(next(number for number, kind in enumerate(_KINDS) if isinstance(error, kind)), describe(error))
+
+    def error(self) -> Exception:
+        kind = _KINDS[self.kind]
+        return Withdrawn() if kind is Withdrawn else kind(self.text)
+
+
+class Outcome(NamedTuple):
+    """What became of a chunk."""
+
+    failures: list[tuple[Reason, list[int]]]
+    replies: list[list[bytes]]
+
+    @classmethod
+    def of(cls, failures: Failures, replies: Replies) -> Self:
+        indexes: dict[Exception, list[int]] = defaultdict(list)
+        for index, error in failures.items():
+            indexes[error].append(index)
+        return cls(
+            [(Reason.of(error), its) for error, its in indexes.items()],
+            [[pack(Chunk(batch)) for batch in batches] for batches in replies],
+        )
+
+
+class Parcel:
+    """Takes over the debt of a chunk."""
+
+    def __init__(self, chunk: Chunk) -> None:
+        self.ack = chunk.ack
+        self.replies: Replies = []
+        try:
+            self.blob = pack_whole(chunk, self.replies)
+        except (RecursionError, Undeliverable):
+            self.blob = pack_whole(chunk, self.replies, as_payloads=True)
+        self.is_parked = False
+        self._origins: Sequence[int] = chunk.origins
+        self._release: Callable[[], None] = chunk.ack.release
+
+    def park(self) -> None:
+        if not self.is_parked:
+            self.is_parked = True
+            # A span takes no room per message, and withdrawing a message too many only has it read again.
+            self._origins = range(min(self._origins), max(self._origins) + 1)
+            self._release = self.ack.park()
+
+    def settle(self, outcome: Outcome) -> None:
+        for replies, batches in zip(self.replies, outcome.replies, strict=False):
+            replies += [unpack(batch).messages for batch in batches]
+        for reason, indexes in outcome.failures:
+            self.ack.fail(self._origins if self.is_parked else [self._origins[i] for i in indexes], reason.error())
+        self.finish()
+
+    def finish(self, error: Exception | None = None) -> None:
+        """With `error`, every message has failed."""
+        if error:
+            self.ack.fail(self._origins, error)
+        self._release()
+
+
+class Arrival(Ack):
+    """The acknowledgement of a chunk that came over a link."""
+
+    __slots__ = ("has_failed", "is_settled", "on_parked")
+
+    def __init__(self, on_settled: Callable[[Failures], object], on_parked: Callable[[], object]) -> None:
+        super().__init__(on_settled)
+        self.on_parked = on_parked
+        self.has_failed = False
+        self.is_settled = False
+
+    def fail(self, positions: Iterable[int], error: Exception) -> None:
+        super().fail(positions, error)
+        self.has_failed |= bool(self._failures)
+
+    def settled(self, failures: Failures) -> None:
+        self.is_settled = True
+        super().settled(failures)
+
+    def let_go(self) -> None:
+        self.on_parked()

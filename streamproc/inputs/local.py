@@ -1,0 +1,13 @@
+from streamproc.clients.remote.guest import read_from
+from streamproc.clients.remote.placed import PlacedInput
+from streamproc.clients.remote.returning import caller_of
+from streamproc.core.sink import Sink
+from streamproc.plugin import Context
+
+
+class LocalInput(PlacedInput, name="local"):
+    """Inside `remote`, read an input in the process that runs the config. Anywhere else, it changes nothing."""
+
+    async def run(self, context: Context, sink: Sink) -> None:
+        caller = caller_of(context)
+        await (read_from(caller, context, sink) if caller else super().run(context, sink))

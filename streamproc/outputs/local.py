@@ -1,0 +1,18 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from streamproc.clients.remote.guest import attach_to
+from streamproc.clients.remote.placed import PlacedOutput
+from streamproc.clients.remote.returning import caller_of
+from streamproc.core.sink import Sink
+from streamproc.plugin import Context
+
+
+class LocalOutput(PlacedOutput, name="local"):
+    """Inside `remote`, write to an output in the process that runs the config. Anywhere else, it changes nothing."""
+
+    @asynccontextmanager
+    async def attach(self, context: Context) -> AsyncIterator[Sink]:
+        caller = caller_of(context)
+        async with attach_to(caller, context) if caller else super().attach(context) as sink:
+            yield sink

@@ -1,0 +1,20 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from streamproc.clients.remote.calling import OnWorker, Worker
+from streamproc.clients.remote.guest import attach_to
+from streamproc.clients.remote.placed import PlacedOutput
+from streamproc.core.sink import Sink
+from streamproc.plugin import Context
+
+
+class RemoteOutput(OnWorker, PlacedOutput, name="remote"):
+    """Write to an output on a worker of the `cluster`, with that machine's files and network.
+
+    A message is acknowledged once it is written there. A lost worker is a failed write, which a `fallback` can see.
+    """
+
+    @asynccontextmanager
+    async def attach(self, context: Context) -> AsyncIterator[Sink]:
+        async with attach_to(Worker(self.worker, self, context), context) as sink:
+            yield sink

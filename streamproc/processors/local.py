@@ -1,0 +1,18 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from streamproc.clients.remote.guest import attach_to
+from streamproc.clients.remote.placed import PlacedProcessor
+from streamproc.clients.remote.returning import caller_of
+from streamproc.core.sink import Sink
+from streamproc.plugin import Context
+
+
+class LocalProcessor(PlacedProcessor, name="local"):
+    """Inside `remote`, run processors in the process that runs the config. Anywhere else, it changes nothing."""
+
+    @asynccontextmanager
+    async def attach(self, context: Context, sink: Sink) -> AsyncIterator[Sink]:
+        caller = caller_of(context)
+        async with attach_to(caller, context, sink) if caller else super().attach(context, sink) as front:
+            yield front

@@ -1,0 +1,21 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from streamproc.clients.remote.calling import OnWorker, Worker
+from streamproc.clients.remote.guest import attach_to
+from streamproc.clients.remote.placed import PlacedProcessor
+from streamproc.core.sink import Sink
+from streamproc.plugin import Context
+
+
+class RemoteProcessor(OnWorker, PlacedProcessor, name="remote"):
+    """Run processors on a worker of the `cluster`.
+
+    If the worker is lost, all that it had not passed back is sent again, including what a `summarize` held.
+    """
+
+    @asynccontextmanager
+    async def attach(self, context: Context, sink: Sink) -> AsyncIterator[Sink]:
+        worker = Worker(self.worker, self, context)
+        async with attach_to(worker, context, sink, is_immediate=self.is_immediate) as front:
+            yield front
