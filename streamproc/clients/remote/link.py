@@ -40,6 +40,7 @@ class Link:
         self._due = asyncio.Event()
         self._silent_beats = 0
         self._is_over = False
+        self._why_lost = ""
 
     def post(self, listener: str, name: str, *arguments: Any) -> None:
         """What is posted without waiting in between arrives together, or not at all."""
@@ -63,7 +64,8 @@ class Link:
     def _lost(self, why: str = "the connection was closed") -> Lost:
         # What components say as they are cancelled, such as that their messages are withdrawn, must not get out.
         self.close()
-        return Lost(why)
+        self._why_lost = self._why_lost or why
+        return Lost(self._why_lost)
 
     async def _read(self) -> None:
         while True:
