@@ -2,37 +2,27 @@
 
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
 
-import orjson
-
-from benchmarks.harness import STREAMPROC, Usage, in_turn, machine, measure, report
-from benchmarks.orders import RESHAPE, write_orders
+from benchmarks.contenders import Config, job, streamproc
+from benchmarks.harness import Usage, in_turn, machine, measure, report
+from benchmarks.orders import FROM_FILE, RESHAPE, TO_FILE, folder_of_orders
 
 PORT = {"http": {"address": "127.0.0.1:0"}}
+VARIANTS: dict[str, Config] = {
+    "port and metrics": PORT,
+    "port, no metrics": PORT | {"metrics": {"none": {}}},
+    "neither": {},
+}
 
 
-def run(folder: Path, blocks: dict[str, Any]) -> Usage:
-    config = {
-        "input": {"file": {"paths": ["in.jsonl"]}},
-        "pipeline": {"processors": [{"mapping": RESHAPE}]},
-        "output": {"file": {"path": "out.jsonl"}},
-    }
-    (folder / "config.yaml").write_bytes(orjson.dumps(config | blocks))
-    usage = measure([*STREAMPROC, "-c", "config.yaml"], folder)
+def run(folder: Path, blocks: Config) -> Usage:
+    usage = measure(streamproc(folder, job(FROM_FILE, [{"mapping": RESHAPE}], TO_FILE) | blocks), folder)
     (folder / "out.jsonl").unlink()
     return usage
 
 
 if __name__ == "__main__":
     print(machine())
-    with TemporaryDirectory() as name:
-        write_orders(Path(name, "in.jsonl"))
-        variants: dict[str, dict[str, Any]] = {
-            "port and metrics": PORT,
-            "port, no metrics": PORT | {"metrics": {"none": {}}},
-            "neither": {},
-        }
-        contenders = {title: partial(run, Path(name), blocks) for title, blocks in variants.items()}
+    with folder_of_orders() as orders:
+        contenders = {title: partial(run, orders, blocks) for title, blocks in VARIANTS.items()}
         report("File, filter and reshape, file", in_turn(contenders, rounds=9), "port and metrics")
