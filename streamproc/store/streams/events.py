@@ -127,7 +127,7 @@ def times_of(stamps: Sequence[Value], now: int) -> list[int]:
 
 def _scale_of(epoch: int | Decimal) -> int:
     """Nanoseconds in the unit of an epoch number. Each unit is taken for the times from 1973 to 5138."""
-    size = abs(epoch)
+    size = abs(int(epoch))
     return 10**9 if size < 10**11 else 10**6 if size < 10**14 else 10**3 if size < 10**17 else 1
 
 
