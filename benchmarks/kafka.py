@@ -152,7 +152,7 @@ class Source:
         return digest(self._folder / "out.jsonl")
 
 
-def plain(address: str, source: str, target: str, output: Config) -> Config:
+def plain(address: str, source: str, target: str, *, output: Config) -> Config:
     input = {"addresses": [address], "topics": [source], "consumer_group": target}
     return job({"kafka": input}, PROCESSORS, {"kafka": {"addresses": [address], "topic": target} | output})
 

@@ -31,7 +31,7 @@ PIPELINES: dict[str, list[Any]] = {
 
 
 def compare(folder: Path) -> None:
-    digests: dict[str, str] = {}
+    digests: dict[str, int] = {}
 
     def run(name: str) -> Usage:
         ends = {"input": {"file": {"paths": ["in.jsonl"]}}, "output": {"file": {"path": "out.jsonl"}}}

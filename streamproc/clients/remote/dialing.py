@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
-from distributed.comm import connect
+from distributed.comm.core import connect
 from distributed.core import send_recv
 
 from streamproc.clients.remote.link import Comm, Lost

@@ -36,7 +36,7 @@ class Certificates(NamedTuple):
         TLS(enabled=True, root_cas_file=self.ca_file, client_certs=[certificate]).client_context()
         files = {f"tls_{role}_cert": self.cert_file for role in ("scheduler", "worker", "client")}
         files |= {f"tls_{role}_key": self.key_file for role in ("scheduler", "worker", "client")}
-        return Security(require_encryption=True, tls_ca_file=self.ca_file, **files)  # type: ignore[no-untyped-call]
+        return Security(require_encryption=True, tls_ca_file=self.ca_file, **files)
 
 
 @dataclass(frozen=True, kw_only=True)
