@@ -2,6 +2,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import tzinfo
+from itertools import islice
 
 import click
 
@@ -77,11 +78,8 @@ class _Window:
 
 
 def _windows(calendar: Calendar, t: int, count: int, zone: tzinfo) -> Iterator[_Window]:
-    for _ in range(count):
-        if (tick := calendar.after(t)) is None:
-            return
-        yield _Window(Timestamp(calendar.window_start(tick), zone), Timestamp(tick, zone))
-        t = tick
+    for start, tick in islice(calendar.windows(t), count):
+        yield _Window(Timestamp(start, zone), Timestamp(tick, zone))
 
 
 def _readable(time: Timestamp) -> str:

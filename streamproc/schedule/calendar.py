@@ -1,6 +1,7 @@
 """Sets of ticks, and the windows between them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 
@@ -51,3 +52,9 @@ class Calendar(Ticks):
         """The run for `tick` covers the time from here up to, but not including, `tick`."""
         start = tick - self.period if self.period else self.ticks.predecessor(tick)
         return tick if start is None else start
+
+    def windows(self, t: int) -> Iterator[tuple[int, int]]:
+        """The start and the tick of each window whose tick is after `t`."""
+        while (tick := self.after(t)) is not None:
+            yield self.window_start(tick), tick
+            t = tick

@@ -19,6 +19,7 @@ from streamproc.store.streams import TIMESTAMP, open_reader
 DEFAULT_MEMORY_MB = 1024
 LEAST_MEMORY_MB = 64
 
+_PREVIEW_THREADS = 2
 _UNKNOWN_COLUMN = re.compile(r'(?:column named|[Cc]olumn) "(.+?)"')
 
 
@@ -32,13 +33,16 @@ class Window(NamedTuple):
 class Execution:
     """`start`, `fetch` and `close`, one call at a time. `interrupt` may come from any thread before `close`."""
 
-    def __init__(self, data_dir: Path, select: Select, window: Window, max_memory_mb: int) -> None:
+    def __init__(
+        self, data_dir: Path, select: Select, window: Window, max_memory_mb: int, preview: bool = False
+    ) -> None:
         self.columns = Columns([])
         self.warnings: list[str] = []
         self._data_dir = data_dir
         self._select = select
         self._window = window
         self._max_memory_mb = max_memory_mb
+        self._preview = preview
         self._stack = ExitStack()
         self._connection: sandbox.Connection | None = None
 
@@ -48,14 +52,13 @@ class Execution:
         snapshots = {name: reader.snapshot(name, *self._window) for name in self._select.streams}
         absent = [name for name, snapshot in snapshots.items() if snapshot is None]
         for name in absent:
-            remarks = f'the stream "{name}" has no data yet in {self._data_dir}', did_you_mean(name, reader.names())
+            place = "" if self._preview else f" in {self._data_dir}"
+            remarks = f'the stream "{name}" has no data yet{place}', did_you_mean(name, reader.names())
             self.warnings.append("; ".join(filter(None, remarks)))
         if absent and len(absent) == len(snapshots):
             return
         with self._explained():
-            # DuckDB makes the folder if it needs one, and removes it. A query makes no data directory.
-            spill_to = self._data_dir.absolute() / f"spill-{uuid4().hex}" if self._data_dir.is_dir() else None
-            self._connection = connection = self._stack.enter_context(sandbox.connect(self._max_memory_mb, spill_to))
+            self._connection = connection = self._stack.enter_context(self._connect())
             sandbox.confine(connection, reader.folder)
             for name, snapshot in snapshots.items():
                 if snapshot:
@@ -80,12 +83,20 @@ class Execution:
         self._connection = None
         self._stack.close()
 
+    def _connect(self) -> sandbox.Connection:
+        if self._preview:
+            return sandbox.connect(self._max_memory_mb, threads=_PREVIEW_THREADS)
+        # DuckDB makes the folder if it needs one, and removes it. A query makes no data directory.
+        spill_to = self._data_dir.absolute() / f"spill-{uuid4().hex}" if self._data_dir.is_dir() else None
+        return sandbox.connect(self._max_memory_mb, spill_to)
+
     def _parameters(self) -> dict[str, datetime]:
         bounds = dict(zip(PARAMETERS, self._window, strict=True))
         parameters = {}
         for name in self._select.parameters:
             if (nanos := bounds[name]) is None:
                 remedy = "put the input inside scheduled, or give streamproc query --from and --to"
+                remedy = "choose a time range" if self._preview else remedy
                 raise QueryError(f"${name} has no value without a window; {remedy}")
             # Rounded up to a microsecond, as the store rounds the bounds of a window.
             parameters[name] = Timestamp(nanos + 999).datetime().replace(tzinfo=None)
@@ -100,6 +111,7 @@ class Execution:
             yield
         except duckdb.OutOfMemoryException:
             remedy = "raise max_memory_mb (--max-memory-mb), or narrow the window"
+            remedy = "narrow the time range, or use streamproc query" if self._preview else remedy
             raise QueryError(f"the query needs more than {self._max_memory_mb} MB of memory; {remedy}") from None
         except duckdb.Error as error:
             details = details_of(error)

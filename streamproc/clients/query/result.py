@@ -54,10 +54,13 @@ class Result:
 
 @asynccontextmanager
 async def open_result(
-    data_dir: Path, select: Select, window: Window, max_memory_mb: int = DEFAULT_MEMORY_MB
+    data_dir: Path, select: Select, window: Window, max_memory_mb: int = DEFAULT_MEMORY_MB, *, preview: bool = False
 ) -> AsyncIterator[Result]:
-    """Start the query. Every failure is a `FatalError`: a `QueryError`, or the store's own."""
-    execution = Execution(data_dir, select, window, max_memory_mb)
+    """Start the query. Every failure is a `FatalError`: a `QueryError`, or the store's own.
+
+    A `preview` takes few threads and spills nothing to disk, so its process can be killed and leave nothing behind.
+    """
+    execution = Execution(data_dir, select, window, max_memory_mb, preview)
     result = Result(execution)
     try:
         await result._call(execution.start)

@@ -14,7 +14,7 @@ Connection: TypeAlias = "DuckDBPyConnection"
 EXTRA = Extra("query", "duckdb")
 
 
-def connect(max_memory_mb: int | None = None, spill_to: Path | None = None) -> Connection:
+def connect(max_memory_mb: int | None = None, spill_to: Path | None = None, threads: int | None = None) -> Connection:
     """An empty database in memory, which is safe for a user's SQL only after `confine`."""
     import duckdb
 
@@ -30,6 +30,8 @@ def connect(max_memory_mb: int | None = None, spill_to: Path | None = None) -> C
     }
     if max_memory_mb:
         config["memory_limit"] = f"{max_memory_mb}MB"
+    if threads:
+        config["threads"] = threads
     connection = duckdb.connect(config=config)
     connection.execute("SET TimeZone = 'UTC'; SET errors_as_json = true; SET enable_progress_bar = false")
     return connection

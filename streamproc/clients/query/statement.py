@@ -16,7 +16,9 @@ _Node: TypeAlias = dict[str, Any]
 PARAMETERS = ("window_start", "window_end")
 _TABLE_FUNCTIONS = ("generate_series", "json_each", "json_tree", "range", "repeat", "unnest")
 """Those that make rows of their arguments alone. The others read files, settings or further SQL."""
-_REFUSED_FUNCTIONS = frozenset({"current_setting", "getenv", "getvariable", "json_serialize_plan", "write_log"})
+_REFUSED_FUNCTIONS = frozenset(
+    {"current_setting", "getenv", "getvariable", "json_serialize_plan", "pg_get_viewdef", "write_log"}
+)
 _READING_NODES = frozenset({"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"})
 _ONLY_SELECT = "a query is exactly one SELECT"
 
@@ -58,7 +60,7 @@ def _syntax_tree(text: str) -> _Node:
 
     if "\0" in text or text != text.encode(errors="replace").decode():
         raise refusal("the SQL holds a NUL or a byte that is not UTF-8")
-    with sandbox.connect() as connection:
+    with sandbox.connect(threads=1) as connection:
         sandbox.confine(connection)
         serialize = "SELECT json_serialize_sql(?, skip_null := true, skip_empty := true, skip_default := true)"
         [(document,)] = connection.execute(serialize, [text]).fetchall()

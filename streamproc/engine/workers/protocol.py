@@ -61,6 +61,6 @@ class Reply:
     records: list[tuple[SeriesName, float, int]] = field(default_factory=list)
 
 
-def framed(item: Setup | Request | Reply) -> bytes:
+def framed(item: object) -> bytes:
     body = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
     return HEADER.pack(len(body)) + body

@@ -1,16 +1,9 @@
 """A worker process. It answers one request after another, and keeps nothing between them."""
 
-import asyncio
-import ctypes
 import gc
-import os
-import pickle
-import signal
-import socket
-import sys
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import replace
-from typing import Any, BinaryIO, cast
+from typing import cast
 
 from streamproc.config.loader import Loader
 from streamproc.config.model import Config
@@ -22,44 +15,28 @@ from streamproc.core.processor import Processor, Step
 from streamproc.core.registry import Registry
 from streamproc.engine.crossing import answer
 from streamproc.engine.resources import open_resources
+from streamproc.engine.workers.children import Parent
 from streamproc.engine.workers.journal import Journal
-from streamproc.engine.workers.protocol import HEADER, Reply, Request, Setup, framed
-
-_PR_SET_PDEATHSIG = 1
+from streamproc.engine.workers.protocol import Reply, Request, Setup, framed
 
 
-def main(descriptor: int, parent: int) -> None:
-    # A service manager signals every process, and the main one needs its workers to deliver what it has read.
-    for number in signal.SIGINT, signal.SIGTERM:
-        signal.signal(number, signal.SIG_IGN)
-    if sys.platform == "linux":
-        # The end of the socket says the same, but not to a worker that is stuck in a message.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() == parent:
-        with socket.socket(fileno=descriptor) as link, suppress(EOFError, ConnectionError):
-            link.set_inheritable(False)
-            link.setblocking(True)
-            asyncio.run(_serve(link))
-
-
-async def _serve(link: socket.socket) -> None:
-    incoming = link.makefile("rb")
-    setup: Setup = _receive(incoming)
+async def serve(parent: Parent) -> None:
+    setup: Setup = parent.receive()
     journal = Journal(setup)
     async with AsyncExitStack() as stack:
         try:
             steps = await _open(setup, journal.context, stack)
         except FatalError as error:
-            link.sendall(framed(Reply(failure=str(error))))
+            parent.send(framed(Reply(failure=str(error))))
             return
         # The main process has opened them too, and said what there is to say about that.
         journal.take()
         gc.freeze()
         gc.set_threshold(50_000, 20, 20)
-        link.sendall(framed(Reply()))
+        parent.send(framed(Reply()))
         while True:
-            request: Request = _receive(incoming)
-            link.sendall(await _reply(steps[request.run], request, journal))
+            request: Request = parent.receive()
+            parent.send(await _reply(steps[request.run], request, journal))
 
 
 async def _open(setup: Setup, context: Context, stack: AsyncExitStack) -> list[Step]:
@@ -80,12 +57,3 @@ async def _reply(step: Step, request: Request, journal: Journal) -> bytes:
     except RecursionError:
         journal.take()
         return framed(Reply())
-
-
-def _receive(incoming: BinaryIO) -> Any:
-    def exactly(count: int) -> bytes:
-        if len(data := incoming.read(count)) < count:
-            raise EOFError
-        return data
-
-    return pickle.loads(exactly(*HEADER.unpack(exactly(HEADER.size))))

@@ -1,0 +1,229 @@
+import asyncio
+import json
+import os
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestClient, TestServer
+
+from streamproc.clients.query import EXTRA
+from streamproc.config.loader import Loader
+from streamproc.config.policy import read_policy
+from streamproc.core.clock import Clock
+from streamproc.core.policy import NO_POLICY
+from streamproc.core.values import NANOS, Timestamp
+from streamproc.server.previews import limits, query
+from streamproc.server.previews.asking import Asked
+from streamproc.server.refusals import Refusal
+from streamproc.server.tools import Tools
+from tests.support.running import REGISTRY, Run, free_port, write_config
+from tests.support.stored import lines
+
+RUNAWAY = {"language": "bloblang", "source": "root = range(0, 9999).map_each(range(0, 99999).sum())", "rows": [0] * 999}
+
+
+class NewYear(Clock):
+    """It is always a moment before 2027. A deadline comes when the test says so."""
+
+    def __init__(self):
+        self.deadlines = []
+
+    def now(self):
+        return Timestamp(1798761599 * NANOS)
+
+    def timeout(self, seconds):
+        assert seconds == 10
+        self.deadlines.append(asyncio.timeout(60))
+        return self.deadlines[-1]
+
+
+@web.middleware
+async def refusing(request, handler):
+    try:
+        return await handler(request)
+    except Refusal as refusal:
+        return web.json_response(refusal.as_json(), status=refusal.status)
+
+
+@asynccontextmanager
+async def api(policy=None, clock=None):
+    policy = read_policy(write_config(f"disable_plugins: {policy}", "policy.yaml")) if policy else NO_POLICY
+    tools = Tools(Loader(REGISTRY, {"SECRET": "hunter2"}, policy=policy), Path(".streamproc"), clock or NewYear())
+    app = web.Application(middlewares=[refusing])
+    app.add_routes([web.route(method, path, handler) for method, path, _, handler in tools.routes()])
+
+    async def ask(tool, body=None):
+        data = body if isinstance(body, bytes | None) else json.dumps(body)
+        async with client.request("GET" if body is None else "POST", f"/api/{tool}", data=data) as response:
+            return response.status, await response.json()
+
+    async with TestClient(TestServer(app)) as client, tools:
+        yield ask
+
+
+async def store_logs():
+    lines({"_timestamp": f"2026-01-0{day}T00:00:00Z", "id": 2**62 + day} for day in (1, 2, 3))
+    await Run.of("input: {file: {paths: [in.jsonl]}}\noutput: {stream: {name: logs}}").finish()
+
+
+def children():
+    return {pid for task in Path("/proc/self/task").iterdir() for pid in (task / "children").read_text().split()}
+
+
+async def test_the_store_is_listed_and_queried_in_a_time_range():
+    await store_logs()
+    async with api() as ask:
+        [logs] = (await ask("store"))[1]["streams"]
+        _, result = await ask("query", {"sql": "SELECT id FROM logs ORDER BY id", "from": "2026-01-02", "limit": 1})
+    assert (logs["name"], logs["rows"], logs["last"]) == ("logs", 3, "2026-01-03T00:00:00Z")
+    assert logs["fields"] == [{"name": "id", "type": "BIGINT"}]
+    assert (result["columns"], result["rows"], result["truncated"]) == (["id"], [{"id": 2**62 + 2}], True)
+
+
+async def queried(sql, **fields):
+    """In this process, which is quicker."""
+    body = json.dumps({"sql": sql, **fields}).encode()
+    return await query.answer(Asked(body, 0, Path(".streamproc").absolute(), None, [], NO_POLICY, {}))
+
+
+async def test_rows_are_limited_in_number_and_size():
+    many = await queried("FROM range(10000000000)", limit=10**6)
+    large = await queried("SELECT repeat('x', 1000000) AS text FROM range(9)")
+    assert [(len(each["rows"]), each["truncated"]) for each in (many, large)] == [(1000, True), (4, True)]
+    assert not (await queried("FROM range(1000)"))["truncated"]
+
+
+@pytest.mark.parametrize(
+    ("sql", "said"),
+    [
+        ("SELECT 1;\nDROP TABLE logs", "exactly one SELECT"),
+        ("SELECT di FROM logs", 'column "di" not found'),
+        ("SELECT getenv('HOME')", "cannot call getenv"),
+        ("FROM read_text('in.jsonl')", "cannot call read_text"),
+        ("SELECT pg_get_viewdef(range) FROM logs, range(99999)", "cannot call pg_get_viewdef"),
+        ("SELECT $window_start", "choose a time range"),
+    ],
+)
+async def test_a_bad_query_is_refused_with_its_cause(sql, said):
+    await store_logs()
+    with pytest.raises(Refusal, match=said) as refusal:
+        await queried(sql)
+    assert refusal.value.status == 400
+
+
+async def test_a_missing_extra_names_its_command(monkeypatch):
+    monkeypatch.setattr(query, "EXTRA", EXTRA._replace(module="absent"))
+    with pytest.raises(Refusal, match=r"pip install 'streamproc\[query\]'"):
+        await queried("SELECT 1")
+
+
+async def test_a_viewer_learns_no_variable_and_no_path(monkeypatch):
+    monkeypatch.setenv("SECRET", "hunter2")
+    await store_logs()
+    assert bytes((await queried("SELECT '${SECRET}' AS s"))["rows"][0]) == b'{"s":"${SECRET}"}'
+    assert (await queried("FROM log"))["warnings"] == ['the stream "log" has no data yet; did you mean "logs"?']
+    next(Path(".streamproc").rglob("*.parquet")).write_text("damaged")
+    with pytest.raises(Refusal) as refusal:
+        await queried("FROM logs")
+    assert os.getcwd() not in refusal.value.text  # noqa: PTH109
+    async with api() as ask:
+        answers = [await ask("schedule", {"schedule": {"cron": cron}}) for cron in ("${SECRET}", "${UNSET:@daily}")]
+    assert answers[0] == answers[1]
+    assert "reading a variable is disabled" in answers[0][1]["error"]
+
+
+async def test_a_schedule_shows_its_coming_runs_or_what_is_wrong():
+    fields = {"cron": "0 9 * * *", "timezone": "Europe/Berlin", "delay": "1m", "max_runs": 2}
+    async with api() as ask:
+        _, two = await ask("schedule", {"schedule": fields})
+        _, one = await ask("schedule", {"schedule": fields, "count": 1})
+        for body, status, said in [
+            ({"schedule": {"evry": "5m"}}, 400, 'did you mean "every"?'),
+            ({"schedule": fields, "count": 101}, 400, "<= 100"),
+            ({"schedule": {"cron": "1," * 4000}}, 413, "larger than 4,096 bytes"),
+            (b"{", 400, "cannot read the request"),
+            (b'{"schedule": {"a": ' + b"[" * 1900 + b"]" * 1900 + b"}}", 400, "nested"),
+        ]:
+            answer = await ask("schedule", body)
+            assert answer[0] == status and said in answer[1]["error"]
+    assert (len(two["runs"]), two["over"], one["over"]) == (2, True, False)
+    assert one["runs"] == [
+        {
+            "time": "2027-01-01T09:00:00+01:00",
+            "starts": "2027-01-01T09:01:00+01:00",
+            "window_start": "2026-12-31T09:00:00+01:00",
+            "window_end": "2027-01-01T09:00:00+01:00",
+        }
+    ]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        {
+            "language": "bloblang",
+            "mutation": True,
+            "source": 'root.s = "${SECRET}"\r\nroot = if this.n + 0 == 2 { deleted() }',
+        },
+        {"language": "vrl", "source": '.s = "${SECRET}"\nif int!(.n) == 2 { abort }'},
+    ],
+)
+async def test_a_function_changes_drops_or_fails_on_each_row(function):
+    async with api() as ask:
+        _, answer = await ask("function", function | {"rows": [{"n": 1}, {"n": 2}, {"n": "x"}]})
+    changed, dropped, failed = answer["results"]
+    assert (changed, dropped) == ({"output": {"n": 1, "s": "hunter2"}}, {"dropped": True})
+    assert "string" in failed["error"]
+
+
+async def test_previews_and_the_schema_are_under_the_policy():
+    function = {"language": "bloblang", "source": 'root = 1\nroot.a = env("SECRET")', "rows": []}
+    async with api("[function:env, query]") as ask:
+        (_, schema), (status, refused), forbidden = await asyncio.gather(
+            ask("schema"), ask("function", function), ask("query", {"sql": "SELECT 1"})
+        )
+    assert schema["x-disabled"] == ["function:env", "input:query"]
+    assert "collect" in schema["$defs"]["output"]["properties"]
+    [diagnostic] = refused["diagnostics"]
+    assert (status, diagnostic["line"], diagnostic["column"]) == (400, 2, 10)
+    assert "disabled by the policy" in diagnostic["message"]
+    assert forbidden[0] == 403
+
+
+async def test_runaway_previews_are_few_and_are_killed(monkeypatch):
+    monkeypatch.setattr(limits, "AT_ONCE", 2)
+    before, clock = children(), NewYear()
+    async with api(clock=clock) as ask:
+        running = [asyncio.create_task(ask("function", RUNAWAY)) for _ in range(2)]
+        while len(clock.deadlines) < 2:
+            await asyncio.sleep(0.01)
+        assert len(children() - before) == 2
+        assert (await ask("function", RUNAWAY))[0] == 429
+        clock.deadlines[0].reschedule(0)
+        assert await next(asyncio.as_completed(running)) == (422, {"error": "the preview was stopped after 10 seconds"})
+        assert len(children() - before) == 1
+    assert not children() - before
+    await asyncio.gather(*running, return_exceptions=True)
+
+
+async def test_promql_asks_across_the_range_and_gives_up_at_the_first_failure():
+    async def prometheus(request):
+        asked.update(await request.post())
+        result = [{"metric": {"job": "a"}, "values": [[0, "1"], [60, "2"]]}]
+        data = {"resultType": "matrix", "result": result}
+        return web.json_response({"status": "success", "data": data, "warnings": ["partial"]})
+
+    asked, app = {}, web.Application()
+    app.router.add_post("/api/v1/query_range", prometheus)
+    async with TestServer(app) as server, api() as ask:
+        config = {"url": str(server.make_url("")), "query": "up", "step": "1m"}
+        (_, result), (status, failed) = await asyncio.gather(
+            ask("promql", {"config": config, "from": "2026-01-01", "to": "2026-01-02"}),
+            ask("promql", {"config": {"url": f"http://127.0.0.1:{free_port()}", "query": "up"}}),
+        )
+    assert (asked["start"], asked["end"]) == ("2026-01-01T00:00:00Z", "2026-01-01T23:59:00Z")
+    assert (result["columns"], [row["value"] for row in result["rows"]]) == (["job", "_timestamp", "value"], [1, 2])
+    assert "partial" in result["warnings"][0]
+    assert status == 400 and "refused" in failed["error"].lower()
