@@ -149,7 +149,9 @@ def test_names_labels_and_counts_are_bentos(metrics):
 
     config = BUSY.replace("pipeline:", "pipeline:\n  threads: 1") + metrics
     config = config.replace("seen.total", "seen").replace("processor_received", "input_received")
-    subprocess.run([os.environ["BENTO_BIN"], "-c", write_config(config)], check=True, capture_output=True)
+    # Left to itself, Bento listens on every address.
+    bento = [os.environ["BENTO_BIN"], "--set", "http.enabled=false", "-c", write_config(config)]
+    subprocess.run(bento, check=True, capture_output=True)
     bentos = comparable()
     run(config)
     ours = comparable()

@@ -187,7 +187,7 @@ async def test_previews_and_the_schema_are_under_the_policy():
     assert schema["x-disabled"] == ["function:env", "input:query"]
     assert "collect" in schema["$defs"]["output"]["properties"]
     [diagnostic] = refused["diagnostics"]
-    assert (status, diagnostic["line"], diagnostic["column"]) == (400, 2, 10)
+    assert (status, diagnostic["line"], diagnostic["column"], diagnostic["end_line"]) == (400, 2, 10, 2)
     assert "disabled by the policy" in diagnostic["message"]
     assert forbidden[0] == 403
 
