@@ -1,4 +1,3 @@
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -6,10 +5,13 @@ import click
 
 from streamproc.cli.options import Options, config_options
 from streamproc.cli.process import run_process
+from streamproc.cli.progress import Display, progress_display
 from streamproc.cli.times import Moment
 from streamproc.core.errors import FatalError
 from streamproc.core.input import Input
+from streamproc.core.progress import Extent
 from streamproc.core.run import Backfill, Run
+from streamproc.core.terminal import FOOTER
 from streamproc.engine.pipeline import Pipeline
 from streamproc.engine.scheduling.settings import nanos
 from streamproc.inputs.resource import ResourceInput
@@ -26,34 +28,33 @@ def command(options: Options, since: Time, until: Time) -> None:
 
     If interrupted, the same command goes on where it stopped. The live schedule's position is left alone.
     """
-    pipeline = Pipeline(options.load(), data_dir=options.data_dir, state=options.state)
+    with progress_display() as display:
+        _backfill(Pipeline(options.load(), data_dir=options.data_dir, state=options.state), since, until, display)
+
+
+def _backfill(pipeline: Pipeline, since: Time, until: Time, display: Display) -> None:
     schedules = list(_scheduled_in(pipeline.config.input, pipeline.config.input_resources))
     start, end = since.in_zone(schedules[0].zone), until.in_zone(schedules[0].zone)
     if start >= end:
         raise click.UsageError("--from must be earlier than --to")
     if end + max(nanos(schedule.delay) for schedule in schedules) > pipeline.context.clock.now().nanos:
         raise click.UsageError("--to, plus the schedule's delay, must not be in the future")
-    done = 0
-    bar = click.progressbar(length=end - start, file=sys.stderr, hidden=not sys.stderr.isatty(), item_show_func=_show)
+    done, reached = 0, start
+    # Where a resumed backfill stands is known only after its first window.
+    is_shown = display.follow(pipeline, lambda: Extent(reached - start, end - start, "nanoseconds") if done else None)
 
     def on_done(run: Run) -> None:
-        nonlocal done
-        done += 1
-        bar.update(max(0, run.end.nanos - start - bar.pos), run)
-        if bar.hidden:
-            pipeline.context.log.info(f"backfilled {_show(run)} ({bar.pct:.0%})")
+        nonlocal done, reached
+        done, reached = done + 1, max(reached, run.end.nanos)
+        if not (is_shown and FOOTER.is_in_use):
+            pipeline.context.log.info(f"backfilled {run.start} to {run.end} ({(reached - start) / (end - start):.0%})")
 
     pipeline.context = replace(pipeline.context, backfill=Backfill(start, end, on_done))
-    with bar:
-        run_process(pipeline.run, pipeline.stop, pipeline.context.log)
+    run_process(pipeline.run, pipeline.stop, pipeline.context.log)
     if pipeline.context.stop.requested:
         pipeline.context.log.warn(f"stopped after {done} window(s); run the same command to go on")
     elif not done:
         pipeline.context.log.warn("no window of the schedule was left to run between these times")
-
-
-def _show(run: Run | None) -> str | None:
-    return f"{run.start} to {run.end}" if run else None
 
 
 def _scheduled_in(input: Input | None, resources: list[Input]) -> Iterator[ScheduledInput]:

@@ -30,6 +30,7 @@ class Options:
     resources: list[str] = field(default_factory=list)
     policies: list[Path] = field(default_factory=list)
     log_level: str | None = None
+    watch: bool = False
     state_option: str | None = field(default=None, repr=False)
     data_dir: Path = field(default_factory=lambda: Path(os.environ.get("STREAMPROC_DATA_DIR") or DEFAULT_DATA_DIR))
 
@@ -130,6 +131,15 @@ def data_dir_option(command: Callable[..., Any]) -> Callable[..., Any]:
         type=click.Path(path_type=Path, readable=False),
         help="Where state is kept. Default: STREAMPROC_DATA_DIR, or .streamproc.",
     )(command)
+
+
+def watch_option(command: Callable[..., Any]) -> Callable[..., Any]:
+    def remember(context: click.Context, _: click.Parameter, given: bool) -> None:
+        context.ensure_object(Options).watch |= given
+
+    about = "Run the config again whenever it or a -r file changes."
+    names = "-w", "--watch", "--watcher"
+    return click.option(*names, is_flag=True, expose_value=False, callback=remember, help=about)(command)
 
 
 def config_options(command: Callable[..., Any]) -> Callable[..., Any]:

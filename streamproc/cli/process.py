@@ -15,31 +15,35 @@ _GRACE_SECONDS = 1.0
 """After a second signal, how long inputs get to commit what was already delivered."""
 
 
-def run_process(job: Callable[[], Awaitable[object]], stop: Callable[[], None], log: Log) -> None:
-    """Run `job`. The first SIGTERM or SIGINT calls `stop`, and a second ends the process at once."""
-    _adopt_library_logs(log)
+def run_process(job: Callable[[], Awaitable[object]], stop: Callable[[], None], log: Log | Callable[[], Log]) -> None:
+    """Run `job`. The first SIGTERM or SIGINT calls `stop`, and a second ends the process at once.
+
+    A job whose log changes gives a function for `log`.
+    """
+    current_log: Callable[[], Log] = (lambda: log) if isinstance(log, Log) else log
+    _adopt_library_logs(current_log)
     # Messages hold no cycles, and looking for some in every chunk costs a tenth of the throughput.
     gc.freeze()
     gc.set_threshold(50_000, 20, 20)
     try:
-        asyncio.run(_with_signals(job, stop, log))
+        asyncio.run(_with_signals(job, stop, current_log))
     except FatalError as error:
         failure = str(error)
     except asyncio.CancelledError:
         failure = "stopped at once; what was not delivered is not acknowledged"
     else:
         return
-    if log.logger.isEnabledFor(logging.CRITICAL):
-        log.write(logging.CRITICAL, failure, {})
+    if current_log().logger.isEnabledFor(logging.CRITICAL):
+        current_log().write(logging.CRITICAL, failure, {})
         raise SystemExit(1)
     raise FatalError(failure)
 
 
-async def _with_signals(job: Callable[[], Awaitable[object]], stop: Callable[[], None], log: Log) -> None:
+async def _with_signals(job: Callable[[], Awaitable[object]], stop: Callable[[], None], log: Callable[[], Log]) -> None:
     loop, task = asyncio.get_running_loop(), asyncio.ensure_future(job())
 
     def drain() -> None:
-        log.info("stopping: delivering what was read; signal again to stop at once")
+        log().info("stopping: delivering what was read; signal again to stop at once")
         stop()
 
     def on_first(*_: object) -> None:
@@ -65,12 +69,12 @@ def _on_signal(handler: Callable[..., None]) -> None:
         signal.signal(number, handler)
 
 
-def _adopt_library_logs(log: Log) -> None:
+def _adopt_library_logs(log: Callable[[], Log]) -> None:
     """Libraries narrate each retry. Components report what matters themselves, so that is shown only to debug."""
 
     class Adopted(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             level = record.levelno if record.name.startswith("streamproc") else logging.DEBUG
-            log.write(level, record.getMessage(), {"logger": record.name})
+            log().write(level, record.getMessage(), {"logger": record.name})
 
     logging.basicConfig(handlers=[Adopted()], level=logging.INFO, force=True)

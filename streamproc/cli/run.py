@@ -2,18 +2,27 @@ from pathlib import Path
 
 import click
 
-from streamproc.cli.options import Options, config_options
+from streamproc.cli.options import Options, config_options, watch_option
 from streamproc.cli.process import run_process
+from streamproc.cli.progress import progress_display
+from streamproc.cli.watching import Watcher
 from streamproc.server.pipeline import Pipeline
 
 
 @click.command("run")
 @click.argument("file", type=click.Path(path_type=Path, readable=False), required=False)
+@watch_option
 @config_options
 def command(options: Options, file: Path | None) -> None:
     """Run a config. With no input or output in it, stdin and stdout are used."""
     if file and options.config:
         raise click.UsageError("name the config once: as FILE, or with -c")
     options.config = file or options.config
-    pipeline = Pipeline(options.load(), data_dir=options.data_dir, state=options.state)
-    run_process(pipeline.run, pipeline.stop, pipeline.context.log)
+    if options.watch:
+        watcher = Watcher(options)
+        run_process(watcher.run, watcher.stop, watcher.log)
+        return
+    with progress_display() as display:
+        pipeline = Pipeline(options.load(), data_dir=options.data_dir, state=options.state)
+        display.follow(pipeline)
+        run_process(pipeline.run, pipeline.stop, pipeline.context.log)

@@ -9,6 +9,8 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import suppress
 
+from streamproc.core.terminal import FOOTER
+
 BLOCK_SIZE = 64 * 1024
 """Small enough that a block's parsed documents stay in the processor's cache."""
 
@@ -35,7 +37,8 @@ async def write_all(descriptor: int, data: bytes) -> None:
     def write() -> None:
         if written.set_running_or_notify_cancel():
             try:
-                _write_all(descriptor, data)
+                with FOOTER.making_way(descriptor, data):
+                    _write_all(descriptor, data)
             except OSError as error:
                 written.set_exception(error)
             else:

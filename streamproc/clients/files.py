@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, ClassVar
 
 from streamproc.clients.descriptors import read_blocks
+from streamproc.clients.file_progress import FileProgress
 from streamproc.core.values import NANOS
 from streamproc.plugin import (
     Ack,
@@ -65,12 +66,14 @@ class FilesInput(ReplayingInput):
         return list(dict.fromkeys(found))
 
     async def _read(self, paths: list[str], context: Context) -> Chunks:
+        progress = FileProgress(paths, context)
         for path in paths:
             try:
                 # Without O_NONBLOCK, opening a named pipe would stall everything until it had a writer.
                 descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
                 try:
-                    async with aclosing(self._chunks_of(path, descriptor, context)) as chunks:
+                    chunks = progress.following(self._chunks_of(path, descriptor, context), descriptor)
+                    async with aclosing(chunks):
                         async for chunk in chunks:
                             yield chunk
                 finally:

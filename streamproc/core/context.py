@@ -13,6 +13,7 @@ from streamproc.core.fields import Secret, Settings
 from streamproc.core.log import Log
 from streamproc.core.message import Failure, Message
 from streamproc.core.metrics import Metrics
+from streamproc.core.progress import Measure
 from streamproc.core.rate_limit import Limiter
 from streamproc.core.run import Backfill, Run
 from streamproc.core.scope import Scope
@@ -57,6 +58,17 @@ class Context(Scope):
     """Where state that outlives the process is kept. It is made only when something is saved."""
     state: Secret | None = None
     """The URL of the database in which replicas share their schedules."""
+    measures: dict[str, Measure] | None = None
+    """Where inputs leave their progress, by their places. None unless it is being shown."""
+
+    @property
+    def shows_progress(self) -> bool:
+        """What one run of a schedule has left says nothing of the whole job."""
+        return self.measures is not None and self.run is None
+
+    def report_progress(self, measure: Measure) -> None:
+        if self.measures is not None and self.shows_progress:
+            self.measures[self.component.place] = measure
 
     def rate_limit(self, label: str) -> Limiter:
         return cast(Limiter, self.resources["rate_limit", label])

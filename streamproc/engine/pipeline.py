@@ -1,6 +1,6 @@
 """One config, wired up and run."""
 
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TextIO, TypeVar, cast
@@ -14,6 +14,7 @@ from streamproc.core.durations import format_duration
 from streamproc.core.errors import FatalError, OutputClosed
 from streamproc.core.fields import Secret, walk
 from streamproc.core.input import Input, run_input
+from streamproc.core.log import Log
 from streamproc.core.output import Output, attach_output
 from streamproc.core.processor import attach_processors
 from streamproc.core.registry import builtin
@@ -25,7 +26,7 @@ End = TypeVar("End", Input, Buffer, Output)
 
 
 class Pipeline:
-    """`await Pipeline(config).run()`. Logs go to `log_to`, by default stderr."""
+    """`await Pipeline(config).run()`. Logs go to `log_to`, by default stderr, unless a `log` is given."""
 
     def __init__(
         self,
@@ -35,15 +36,18 @@ class Pipeline:
         state: str | None = None,
         clock: Clock | None = None,
         log_to: TextIO | None = None,
+        log: Log | None = None,
     ) -> None:
         clock = clock or Clock()
         self.config = config
+        self.is_output_closed = False
+        """Whether the run ended because the reader of stdout went away."""
         self._outputs = Activity()
         self._is_reading = False
         self.context = Context(
             clock=clock,
             config=config,
-            log=open_log(config.logger, clock, log_to),
+            log=log or open_log(config.logger, clock, log_to),
             data_dir=Path(data_dir),
             state=Secret(state) if state else None,
             rejects_errors=config.rejects_errors,
@@ -66,12 +70,14 @@ class Pipeline:
 
     async def run(self) -> Tally:
         """Run to the end of the input, or until `stop`. Raises `FatalError` if the job cannot succeed."""
-        with suppress(OutputClosed):
+        try:
             await self._flow_until_overdue()
             if self.context.stop.failure:
                 raise self.context.stop.failure
             self._summarise()
             await self._linger()
+        except OutputClosed:
+            self.is_output_closed = True
         return self.context.tally
 
     async def _flow_until_overdue(self) -> None:

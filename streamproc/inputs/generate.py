@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from streamproc.bloblang import BoundMapping
 from streamproc.core.pace import Pace
+from streamproc.core.progress import Extent
 from streamproc.plugin import (
     Batch,
     Chunk,
@@ -48,6 +49,8 @@ class Generate(ReplayingInput, name="generate"):
     @asynccontextmanager
     async def open(self, context: Context) -> AsyncIterator[Chunks]:
         maker = _Maker(self.mapping.bind(context), self.count, context)
+        if self.count:
+            context.report_progress(lambda: Extent(self.count - maker.remaining, self.count, "messages"))
         if self.interval.rule:
             yield self._by_calendar(maker, context)
         elif self.interval.seconds:

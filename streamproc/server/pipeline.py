@@ -1,12 +1,14 @@
 """A pipeline that has the process to itself, and so acts on its own `http` and `metrics` blocks."""
 
 import os
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack, ExitStack, aclosing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from streamproc.config.service import ADDRESS_VARIABLE, Address, Http
-from streamproc.core.context import Tally
+from streamproc.core.context import Context, Tally
+from streamproc.core.errors import FatalError
 from streamproc.core.fields import walk
 from streamproc.core.processor import Processor
 from streamproc.engine import pipeline
@@ -15,19 +17,58 @@ if TYPE_CHECKING:
     from streamproc.server.registry import Registry
 
 
+class HealthPort:
+    """The port of the `http` block. It can pass from one pipeline to the next without leaving a probe unanswered."""
+
+    def __init__(self) -> None:
+        self._listening = AsyncExitStack()
+        self._endpoints = ExitStack()
+
+    async def serve(
+        self, http: Http, context: Context, registry: "Registry | None", unready: Callable[[], Sequence[str]]
+    ) -> None:
+        from streamproc.clients.http.service import open_service_port
+        from streamproc.server.endpoints import serving_endpoints
+
+        listening = AsyncExitStack()
+        try:
+            port = await listening.enter_async_context(open_service_port(http, context))
+        except FatalError:
+            # The old port may be what is in the way: the same number, with another host or certificate.
+            await self.aclose()
+            port = await listening.enter_async_context(open_service_port(http, context))
+        earlier, self._listening = self._listening, listening
+        async with earlier:
+            self._endpoints.close()
+            if http.enabled:
+                self._endpoints.enter_context(serving_endpoints(port, registry, unready))
+                context.log.info(f"serving health{' and metrics' * bool(registry)} at {port.url}")
+
+    async def aclose(self) -> None:
+        self._endpoints.close()
+        await self._listening.aclose()
+
+
 class Pipeline(pipeline.Pipeline):
     """`await Pipeline(config).run()`. Logs go to `log_to`, by default stderr."""
 
     async def run(self) -> Tally:
+        async with aclosing(HealthPort()) as port:
+            return await self.run_on(port)
+
+    async def run_on(self, port: HealthPort) -> Tally:
+        """As `run`, but `port` goes on answering afterwards."""
         http, parts = self.config.http, list(walk(self.config))
         shares_port = any(isinstance(part, Address) and not part.source for part in parts)
         serves = http.enabled if http else shares_port or bool(os.environ.get(ADDRESS_VARIABLE))
         async with AsyncExitStack() as stack:
             registry = await self._keep_metrics(stack, serves)
             if serves or shares_port:
-                await self._listen(stack, http or Http(), registry)
-            elif not (http or registry) and self._expects_scrapes(parts):
-                self.context.log.warn(f"no port serves the metrics: add http: {{}}, or set {ADDRESS_VARIABLE}")
+                await port.serve(http or Http(), self.context, registry, self.unready)
+            else:
+                await port.aclose()
+                if not (http or registry) and self._expects_scrapes(parts):
+                    self.context.log.warn(f"no port serves the metrics: add http: {{}}, or set {ADDRESS_VARIABLE}")
             return await super().run()
 
     async def _keep_metrics(self, stack: AsyncExitStack, serves: bool) -> "Registry | None":
@@ -42,15 +83,6 @@ class Pipeline(pipeline.Pipeline):
         self.context = replace(self.context, metrics=registry.metrics)
         await stack.enter_async_context(exporting(registry, self.context))
         return registry
-
-    async def _listen(self, stack: AsyncExitStack, http: Http, registry: "Registry | None") -> None:
-        from streamproc.clients.http.service import open_service_port
-        from streamproc.server.endpoints import serving_endpoints
-
-        port = await stack.enter_async_context(open_service_port(http, self.context))
-        if http.enabled:
-            stack.enter_context(serving_endpoints(port, registry, self.unready))
-            self.context.log.info(f"serving health{' and metrics' * bool(registry)} at {port.url}")
 
     def _expects_scrapes(self, parts: list[object]) -> bool:
         if exporters := self.config.metrics.exporters:

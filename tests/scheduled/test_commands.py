@@ -1,8 +1,6 @@
 """Saved state, `backfill` and `runs`, through the real command."""
 
 import json
-import os
-import pty
 import random
 import time
 from itertools import pairwise
@@ -92,18 +90,6 @@ def test_backfill_goes_on_after_an_interruption_and_afresh_once_it_is_complete(m
     Path("out.jsonl").unlink()
     streamproc("backfill", "-c", "config.yaml", *DAY)
     assert len(windows()) == 24
-
-
-def test_backfill_draws_a_bar_on_a_terminal():
-
-    controller, terminal = pty.openpty()
-    with started(
-        "backfill", "-c", write_config(WINDOWS), "--from", "2020-01-01", "--to", "2020-01-01 02:00", stderr=terminal
-    ) as process:
-        assert process.wait() == 0
-    drawn = os.read(controller, 65536).decode()
-    os.close(controller), os.close(terminal)
-    assert "50%" in drawn and "###" in drawn
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from streamproc.clients.kafka.offsets import Progress, Span, settle
 from streamproc.clients.kafka.reading import ReadsKafka
 from streamproc.clients.kafka.records import Fetched, offsets_of
 from streamproc.core.pace import Pace
+from streamproc.core.progress import Extent
 from streamproc.core.tasks import in_background
 from streamproc.plugin import Ack, Chunk, Chunks, Context, FatalError
 
@@ -44,6 +45,7 @@ class Consumer:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         patience = _CLOSING_TIME
+        self._context.report_progress(self._extent)
         with closing(self._cluster):
             try:
                 async with (
@@ -57,6 +59,12 @@ class Consumer:
                 raise
             finally:
                 await self._membership.close(patience)
+
+    def _extent(self) -> Extent | None:
+        """Of the partitions that are ours, if they have an end."""
+        partitions = list(self._fetcher.partitions.values())
+        spans = [(it.progress.safe - it.start, max(it.stop_at - it.start, 0)) for it in partitions if it.stop_at]
+        return Extent(sum(map(min, spans)), sum(total for _, total in spans), "messages") if spans else None
 
     async def chunks(self) -> Chunks:
         # Behind a slow processor small chunks keep commits frequent, and a rebalance finds little on its way.
