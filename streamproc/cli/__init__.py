@@ -6,12 +6,25 @@ from typing import Any
 
 import click
 
-from streamproc.cli.options import Options, config_options
+from streamproc.cli.options import Options, config_options, watch_option
 from streamproc.core.errors import FatalError
 from streamproc.version import __version__
 
-_COMMANDS = ("run", "validate", "test", "blobl", "schedule", "backfill", "runs", "query", "node", "list", "schema")
-_ALIASES = {"lint": "validate"}
+_COMMANDS = (
+    "run",
+    "serve",
+    "validate",
+    "test",
+    "blobl",
+    "schedule",
+    "backfill",
+    "runs",
+    "query",
+    "node",
+    "list",
+    "schema",
+)
+_ALIASES = {"lint": "validate", "streams": "serve"}
 
 
 class _Commands(click.Group):
@@ -31,6 +44,7 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, "-v", "--version", message="streamproc %(version)s")
+@watch_option
 @config_options
 def main(options: Options) -> None:
     """A stream processor configured in YAML.
@@ -38,6 +52,8 @@ def main(options: Options) -> None:
     With no command, runs the config given with -c.
     """
     context = click.get_current_context()
+    if options.watch and context.invoked_subcommand not in (None, "run", "serve", "streams"):
+        raise click.UsageError(f"--watch is for running a config, not for {context.invoked_subcommand}")
     if context.invoked_subcommand is None:
         if options.config is None and not options.overrides and sys.stdin.isatty():
             raise click.UsageError("name a config with -c FILE")

@@ -13,7 +13,7 @@ from streamproc.config.links import Links
 from streamproc.config.model import Config
 from streamproc.config.nodes import Node
 from streamproc.config.overrides import apply_override
-from streamproc.config.resource_files import apart_from, read_resource_file, with_resources
+from streamproc.config.resource_files import SHARED, apart_from, links_of, read_resource_file, with_resources
 from streamproc.config.shape import Invalid, Site
 from streamproc.core.component import Component
 from streamproc.core.policy import NO_POLICY, Policy
@@ -52,6 +52,10 @@ class Loader:
     """Files whose resources are added to those of every config."""
     policy: Policy = NO_POLICY
     """What no config may use; see `read_policy`."""
+    shared: Config | None = None
+    """A config whose resources are open already, and can be named by every config."""
+    uses_defaults: bool = True
+    """Whether a missing input or output will be stdin or stdout, which the policy must then allow."""
 
     def load_file(self, path: Path) -> Loaded:
         report = Report()
@@ -73,16 +77,19 @@ class Loader:
             for override in self.overrides:
                 root = apply_override(root, override, self.environment, report)
             site = self._site(report, folder, Span(source))
+            if self.shared:
+                site.links.include(links_of(self.shared), SHARED)
             with suppress(Invalid):
                 config = block_of(Config).read(root, site)
-                self._check_defaults(config, site)
+                if self.uses_defaults:
+                    self._check_defaults(config, site)
             files = apart_from(Path(name), self.resource_files)
             shared = {path: resources for path in files if (resources := self._resources_in(path, site))}
             # A file that could not be read may hold the very labels that would be reported as missing.
             if len(shared) == len(files):
                 site.links.check(report)
             if config and not report.has_errors:
-                config = with_resources(config, shared, site)
+                config = with_resources(config, shared | ({Path(SHARED): self.shared} if self.shared else {}), site)
         return Loaded(None if report.has_errors else config, report.diagnostics)
 
     def load_parts(self, parts: Sequence[Part]) -> tuple[list[Component], Report]:

@@ -7,12 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from streamproc.config.blocks import block_of
-from streamproc.config.links import Links
+from streamproc.config.diagnostics import Source, Span
+from streamproc.config.links import Links, Mention
 from streamproc.config.model import Config
 from streamproc.config.nodes import Entries, Node
 from streamproc.config.shape import Invalid, Site
 from streamproc.core.component import Component
 from streamproc.core.fields import walk
+
+SHARED = "the shared resources"
+"""What diagnostics call resources that were loaded before."""
 
 _LISTS = [name for name in block_of(Config).fields if name.endswith("_resources")]
 
@@ -38,6 +42,12 @@ def read_resource_file(root: Node, path: Path, site: Site) -> Config:
         resources = block_of(Config).read(root, own)
     site.links.include(own.links, str(path))
     return resources
+
+
+def links_of(config: Config) -> Links:
+    """The labels of its resources, whose own references have been checked."""
+    span = Span(Source(SHARED, ""))
+    return Links([Mention(each.kind, each.label, each.place, span) for name in _LISTS for each in vars(config)[name]])
 
 
 def with_resources(config: Config, files: Mapping[Path, Config], site: Site) -> Config:

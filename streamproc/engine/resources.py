@@ -18,7 +18,8 @@ from streamproc.engine.sharing import SharedInput, SharedOutput
 
 @asynccontextmanager
 async def open_resources(config: Config, context: Context) -> AsyncIterator[None]:
-    """Fill `context.resources`. Any number of pipelines can run in the block, with contexts that have its entries."""
+    """Add to `context.resources` what it lacks. Any number of pipelines can run in the block, each with a copy."""
+    config = _without_open(config, context)
     opened: list[Cache | RateLimit | Processor] = [
         *config.cache_resources,
         *config.rate_limit_resources,
@@ -39,6 +40,15 @@ async def open_resources(config: Config, context: Context) -> AsyncIterator[None
         for output in config.output_resources:
             context.resources["output", output.label] = SharedOutput(output, context, tasks)
         yield
+
+
+def _without_open(config: Config, context: Context) -> Config:
+    lists: dict[str, Any] = {
+        name: [each for each in resources if ("config", each.label) not in context.resources]
+        for name, resources in vars(config).items()
+        if name.endswith("_resources")
+    }
+    return Config(**lists)
 
 
 def _used_before_user(processors: Sequence[Processor]) -> list[Processor]:

@@ -1,15 +1,19 @@
 """One input or one output, used from several places."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 
+from streamproc.core.chunk import Chunk
 from streamproc.core.component import Component
-from streamproc.core.context import Context
+from streamproc.core.context import Context, Tally
+from streamproc.core.errors import FatalError
 from streamproc.core.input import Input, run_input
 from streamproc.core.output import Output, attach_output
 from streamproc.core.sink import Flush, Relay, Shared, Sink
+from streamproc.core.stop import Stop
+from streamproc.core.tasks import in_background
 
 
 @dataclass
@@ -65,10 +69,17 @@ class SharedInput:
 class _Writer(Relay):
     """Keeps one writer's end from the output, for as long as others may still write."""
 
-    def __init__(self, sink: Sink, all_writers: "set[_Writer]") -> None:
+    def __init__(self, sink: Sink, all_writers: "set[_Writer]", tally: Tally | None) -> None:
         super().__init__(sink)
         self._all_writers = all_writers
+        self._tally = tally
         self.has_ended = False
+
+    async def send(self, chunk: Chunk) -> None:
+        count = len(chunk)
+        await self.sink.send(chunk)
+        if self._tally:
+            self._tally.written += count
 
     async def flush(self, flush: Flush) -> None:
         self.has_ended |= flush.final
@@ -77,59 +88,117 @@ class _Writer(Relay):
         await self.sink.flush(flush)
 
 
+class _WritersStop(Stop):
+    """What an output asks of this goes to each of its writers. It is requested itself once they are all stopping."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._writers: list[Stop] = []
+
+    def request(self) -> None:
+        for stop in list(self._writers):
+            stop.request()
+
+    def fail(self, error: FatalError) -> None:
+        for stop in list(self._writers):
+            stop.fail(error)
+
+    @contextmanager
+    def joined_by(self, writer: Stop) -> Iterator[None]:
+        self._writers.append(writer)
+        self.requested &= writer.requested
+        try:
+            with writer.notifying(self._follow):
+                yield
+        finally:
+            self._writers.remove(writer)
+            self._follow()
+
+    def _follow(self) -> None:
+        if self._writers and all(stop.requested for stop in self._writers):
+            super().request()
+
+
+class _Opening:
+    """An output from one opening to its close. Writers come and go in their own tasks, so it has one of its own."""
+
+    def __init__(self, output: Output, context: Context, tasks: asyncio.TaskGroup) -> None:
+        self.writers: set[_Writer] = set()
+        self.users = 0
+        self.stop = _WritersStop()
+        self.unused = asyncio.Event()
+        self._sink: Sink | None = None
+        self._opened = asyncio.Event()
+        self.keeper = tasks.create_task(self._keep_open(output, replace(context, stop=self.stop)))
+
+    async def sink(self) -> Sink:
+        await self._opened.wait()
+        assert self._sink
+        return self._sink
+
+    async def watch(self) -> None:
+        """Return when it has closed, or raise what broke it."""
+        if failure := await asyncio.shield(self.keeper):
+            raise failure
+
+    async def _keep_open(self, output: Output, context: Context) -> Exception | None:
+        """A failure is for the writers. In the task group it would end pipelines that never used this output."""
+        try:
+            async with attach_output(output, context) as sink:
+                self._sink = Shared(sink)
+                self._opened.set()
+                await self.unused.wait()
+        except Exception as failure:
+            return failure
+        finally:
+            self.unused.set()
+        return None
+
+
 class SharedOutput:
-    """Is open while anything is attached to it. Writers come and go in their own tasks, so it has one of its own."""
+    """Is open while anything is attached to it."""
 
     def __init__(self, output: Output, context: Context, tasks: asyncio.TaskGroup) -> None:
         self._output = output
         self._context = context
         self._tasks = tasks
-        self._writers: set[_Writer] = set()
-        self._opening = asyncio.Lock()
-        self._unused = asyncio.Event()
-        self._keeper: asyncio.Task[None] | None = None
+        self._latest: _Opening | None = None
 
     @asynccontextmanager
     async def attach(self, context: Context) -> AsyncIterator[Sink]:
-        async with self._opening:
-            sink = next(iter(self._writers)).sink if self._writers else await self._open(context)
-            self._writers.add(writer := _Writer(sink, self._writers))
-        keeper = self._keeper
-        assert keeper
-        try:
-            yield writer
-        except BaseException:
-            if len(self._writers) == 1:
-                keeper.cancel()
-            raise
-        finally:
-            self._writers.remove(writer)
-            if not self._writers:
-                self._unused.set()
-                await _finished(keeper)
+        opening = await self._opening_for(context)
+        # The output counts what it writes in its own context, which several pipelines cannot all have.
+        tally = None if context.tally is self._context.tally else context.tally
+        opening.users += 1
+        with opening.stop.joined_by(context.stop):
+            try:
+                async with in_background(opening.watch()):
+                    opening.writers.add(writer := _Writer(await opening.sink(), opening.writers, tally))
+                    try:
+                        yield writer
+                    finally:
+                        opening.writers.remove(writer)
+            except BaseException:
+                if opening.users == 1:
+                    opening.keeper.cancel()
+                raise
+            finally:
+                opening.users -= 1
+                if is_last := not opening.users:
+                    opening.unused.set()
+                    await _finished(opening.keeper)
+            if is_last:
+                await opening.watch()
 
-    async def _open(self, first_writer: Context) -> Sink:
-        if self._keeper:
-            await _finished(self._keeper)
-        self._unused.clear()
-        opened: asyncio.Future[Sink] = asyncio.get_running_loop().create_future()
-        context = replace(self._context, activity=first_writer.activity)
-        self._keeper = self._tasks.create_task(self._keep_open(context, opened))
-        try:
-            return await opened
-        except asyncio.CancelledError:
-            self._keeper.cancel()
-            raise
-
-    async def _keep_open(self, context: Context, opened: asyncio.Future[Sink]) -> None:
-        async with attach_output(self._output, context) as sink:
-            if not opened.cancelled():
-                opened.set_result(Shared(sink))
-                await self._unused.wait()
+    async def _opening_for(self, writer: Context) -> _Opening:
+        while self._latest and self._latest.unused.is_set() and not self._latest.keeper.done():
+            await asyncio.wait([self._latest.keeper])
+        if self._latest is None or self._latest.keeper.done():
+            self._latest = _Opening(self._output, replace(self._context, activity=writer.activity), self._tasks)
+        return self._latest
 
 
-async def _finished(task: asyncio.Task[None]) -> None:
-    """Wait for a task whose failure is its group's business."""
+async def _finished(task: asyncio.Task[Exception | None]) -> None:
     try:
         await asyncio.wait([task])
     finally:

@@ -51,7 +51,7 @@ def serving_endpoints(
 
         endpoints["/metrics"] = endpoints["/stats"] = "The metrics, for Prometheus.", metrics
     if port.settings.debug_endpoints:
-        endpoints["/debug/stack"] = "What each task is waiting for.", _stacks
+        endpoints["/debug/stack"] = "What each task is waiting for.", stacks
     with ExitStack() as stack:
         for path, (_, answer) in endpoints.items():
             stack.enter_context(port.serving(Route(path), _handler(answer)))
@@ -68,7 +68,7 @@ def _handler(answer: Callable[[], Awaitable[web.Response]]) -> Handler:
     return handle
 
 
-async def _stacks() -> web.Response:
+async def stacks() -> web.Response:
     lines = []
     for task in asyncio.all_tasks():
         lines.append(task.get_name())

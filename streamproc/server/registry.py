@@ -71,6 +71,23 @@ class Registry:
         finally:
             self._readers.remove((owner, read))
 
+    def series_of(self, stream: str) -> Iterator[tuple[str, Labels, Kept]]:
+        """What one pipeline has recorded, under the names and labels that it gave."""
+        for (_, name, owner, labels), series in self._asked.items():
+            if ("stream", stream) in owner and isinstance(series, Kept):
+                yield name, dict(owner + labels), series
+
+    def forget(self, stream: str) -> None:
+        """Drop the series of a pipeline that has ended, except those that the mapping has made others' too."""
+        self._asked = {key: series for key, series in self._asked.items() if ("stream", stream) not in key[2]}
+        self._mapped = {key: mapped for key, mapped in self._mapped.items() if ("stream", stream) not in key[1]}
+        in_use = set(self._asked.values())
+        self._families = {
+            name: (type, kept)
+            for name, (type, members) in self._families.items()
+            if (kept := {labels: series for labels, series in members.items() if series in in_use})
+        }
+
     def snapshot(self) -> list[Family]:
         """The values of this moment, which can be handed to a thread."""
         families = {name: Family(name, type) for name, (type, _) in self._families.items()}

@@ -13,6 +13,7 @@ from streamproc.store.database import Database, StateError
 RUNS_KEPT = 1000
 """For each schedule."""
 
+RunKind = Literal["live", "manual", "backfill"]
 Status = Literal["running", "succeeded", "failed", "skipped", "interrupted"]
 
 
@@ -34,7 +35,7 @@ class RunRecord:
 
     schedule: str
     id: str
-    kind: Literal["live", "backfill"]
+    kind: RunKind
     window_start: int
     window_end: int
     attempt: int
@@ -73,7 +74,7 @@ class ScheduleState:
         """Called when an attempt begins, which can raise `LockLost`, and again when it ends."""
 
     async def last_success(self) -> int | None:
-        """When the latest live run that succeeded came to its end."""
+        """When the latest run that succeeded, backfills aside, came to its end."""
         return None
 
     async def try_lock(self) -> bool:
@@ -131,7 +132,7 @@ class SavedScheduleState(ScheduleState):
                 )
 
     async def last_success(self) -> int | None:
-        query = "SELECT max(finished) FROM runs WHERE schedule = ? AND kind = 'live' AND status = 'succeeded'"
+        query = "SELECT max(finished) FROM runs WHERE schedule = ? AND kind != 'backfill' AND status = 'succeeded'"
         with self._database.transaction() as sql:
             finished: int | None = sql.execute(query, [self._name]).fetchone()[0]
         return finished

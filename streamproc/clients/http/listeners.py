@@ -25,17 +25,22 @@ _LONGEST_HEADER = 64 * 1024
 _BACKLOG = 1024
 _SECONDS_FOR_LAST_ANSWERS = 1.0
 
-_LISTENERS: dict[tuple[asyncio.AbstractEventLoop, str, int], "Listener"] = {}
+_LISTENERS: dict[tuple[object, str, int], "Listener"] = {}
 
 
 @asynccontextmanager
-async def listening(address: Address, certificate: Certificate | None = None) -> AsyncIterator["Listener"]:
-    """The listener on `address`. The first to ask opens the port, and the last to leave closes it."""
+async def listening(
+    address: Address, certificate: Certificate | None = None, *, alone: bool = False
+) -> AsyncIterator["Listener"]:
+    """The listener on `address`. The first to ask opens the port, and the last to leave closes it.
+
+    With `alone`, whoever else asks finds the port in use.
+    """
     loop = asyncio.get_running_loop()
     try:
         found = await loop.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
         family, *_, place = min(found, key=lambda entry: entry[0] != socket.AF_INET)
-        key = loop, str(place[0]), address.port
+        key = object() if alone else loop, str(place[0]), address.port
         if key not in _LISTENERS:
             _LISTENERS[key] = Listener(family, key[1:], certificate)
     except (OSError, UnicodeError) as error:
@@ -54,25 +59,12 @@ async def listening(address: Address, certificate: Certificate | None = None) ->
             await listener.close()
 
 
-class Listener:
-    def __init__(self, family: socket.AddressFamily, place: tuple[str, int], certificate: Certificate | None) -> None:
-        self.certificate = certificate
-        self.users = 0
-        self._tls = server_context(*certificate) if certificate else None
-        self._socket = socket.create_server(place, family=family, backlog=_BACKLOG)
-        host, port = self._socket.getsockname()[:2]
-        self.url = f"{'https' if certificate else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+class Paths:
+    """The routes below one URL."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
         self._routes: dict[str, tuple[Route, Handler]] = {}
-        self._starting = asyncio.Lock()
-        self._port: asyncio.Server | None = None
-        # Bodies are decompressed where their limit is known.
-        self._server = web.Server(
-            self._dispatch,
-            access_log=None,
-            auto_decompress=False,
-            max_line_size=_LONGEST_HEADER,
-            max_field_size=_LONGEST_HEADER,
-        )
 
     def serves(self, route: Route) -> bool:
         return route.source in self._routes and self._routes[route.source][1] is not _unavailable
@@ -89,6 +81,38 @@ class Listener:
         finally:
             self._routes[route.source] = route, _unavailable
 
+    def find(self, path: str) -> tuple[Handler, dict[str, str]] | None:
+        for route, handler in self._routes.values():
+            if (parameters := route.match(path)) is not None:
+                return handler, parameters
+        return None
+
+    async def dispatch(self, request: web.BaseRequest, path: str | None = None) -> web.StreamResponse:
+        if (found := self.find(path or request.path)) is None:
+            return web.Response(status=404, text="nothing is served at this path\n")
+        handler, parameters = found
+        return await handler(request, parameters)
+
+
+class Listener(Paths):
+    def __init__(self, family: socket.AddressFamily, place: tuple[str, int], certificate: Certificate | None) -> None:
+        self.certificate = certificate
+        self.users = 0
+        self._tls = server_context(*certificate) if certificate else None
+        self._socket = socket.create_server(place, family=family, backlog=_BACKLOG)
+        host, port = self._socket.getsockname()[:2]
+        super().__init__(f"{'https' if certificate else 'http'}://{f'[{host}]' if ':' in host else host}:{port}")
+        self._starting = asyncio.Lock()
+        self._port: asyncio.Server | None = None
+        # Bodies are decompressed where their limit is known.
+        self._server = web.Server(
+            self.dispatch,
+            access_log=None,
+            auto_decompress=False,
+            max_line_size=_LONGEST_HEADER,
+            max_field_size=_LONGEST_HEADER,
+        )
+
     async def start(self) -> None:
         async with self._starting:
             if self._port is None:
@@ -101,13 +125,6 @@ class Listener:
         (self._port or self._socket).close()
         self._server.pre_shutdown()
         await self._server.shutdown(_SECONDS_FOR_LAST_ANSWERS)
-
-    async def _dispatch(self, request: web.BaseRequest) -> web.StreamResponse:
-        path = request.path
-        for route, handler in self._routes.values():
-            if (parameters := route.match(path)) is not None:
-                return await handler(request, parameters)
-        return web.Response(status=404, text="nothing is served at this path\n")
 
 
 def refusal(status: int, text: str, headers: dict[str, str] | None = None) -> web.Response:

@@ -4,19 +4,20 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 from streamproc.clients.http.cors import with_cors
-from streamproc.clients.http.listeners import Certificate, Handler, Listener, listening
+from streamproc.clients.http.listeners import Certificate, Handler, Listener, Paths, listening
 from streamproc.clients.http.login import Login
 from streamproc.clients.http.routes import Route
 from streamproc.config.service import Address, Http
 from streamproc.plugin import Context
 
-_KEY = "http", ""
+PORT = "http", ""
+"""The key of a `ServicePort` among a context's resources."""
 
 
 class ServicePort:
     """A listener on which each route is also served below `root_path`, behind the block's login and CORS."""
 
-    def __init__(self, listener: Listener, settings: Http) -> None:
+    def __init__(self, listener: Paths, settings: Http) -> None:
         self.settings = settings
         self.url = listener.url
         self.serves = listener.serves
@@ -44,19 +45,19 @@ async def open_service_port(settings: Http, context: Context) -> AsyncIterator[S
     """For the length of the block, `port_for` gives this port to the components of `context`."""
     certificate = (settings.cert_file, settings.key_file) if settings.cert_file else None
     async with listening((settings.address or Address("")).or_service_wide(), certificate) as listener:
-        port = context.resources[_KEY] = ServicePort(listener, settings)
+        port = context.resources[PORT] = ServicePort(listener, settings)
         try:
             yield port
         finally:
-            del context.resources[_KEY]
+            del context.resources[PORT]
 
 
 @asynccontextmanager
 async def port_for(
     address: Address, certificate: Certificate | None, context: Context
 ) -> AsyncIterator[Listener | ServicePort]:
-    if not address.source and _KEY in context.resources:
-        yield context.resources[_KEY]
+    if not address.source and PORT in context.resources:
+        yield context.resources[PORT]
     else:
         async with listening(address.or_service_wide(), certificate) as listener:
             yield listener

@@ -1,5 +1,6 @@
 """Which window a scheduled input runs next."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from streamproc.core.run import Backfill
@@ -7,10 +8,16 @@ from streamproc.engine.scheduling.settings import Scheduled, nanos
 from streamproc.schedule.calendar import Ticks
 from streamproc.store.schedules import Position
 
+_MILLISECOND = 10**6
+
 
 class Window(NamedTuple):
     start: int
     end: int
+
+
+class EarlyWindow(Window):
+    """Ends before its tick, because somebody has asked for a run now."""
 
 
 class Plan:
@@ -20,12 +27,14 @@ class Plan:
         self._schedule = schedule
         self._has_run = False
         self._up_since = now
+        self._covered_until = 0
         if saved and schedule.catch_up != "none":
             self.resume(saved)
         else:
             # A clock that was set back must not bring a tick round again.
             done = saved.floor if saved and not self.counts_elapsed_time else 0
             self.resume(Position(anchor=now, floor=max(now - 1, done)))
+            self._covered_until = (saved.last or 0) if saved and done else 0
 
     @property
     def counts_elapsed_time(self) -> bool:
@@ -38,6 +47,7 @@ class Plan:
 
     def resume(self, position: Position) -> None:
         self.position = position
+        self._covered_until = position.last or 0
         follows_last = self._schedule.every and position.last is not None
         self._calendar = self._schedule.calendar(position.floor if follows_last else position.anchor)
 
@@ -57,13 +67,34 @@ class Plan:
         # Ticks missed in an overrun, or in a wait for the lock, join this window; those missed while the pipeline was
         # down do not.
         if self._schedule.period or not (self._has_run or tick == first or first >= self._up_since):
-            return Window(self._calendar.window_start(tick), tick)
+            start = self._calendar.window_start(tick)
+            was_begun_early = start < self._covered_until < tick and not self._overlaps(tick)
+            return Window(self._covered_until if was_begun_early else start, tick)
         last = self.position.last
         return Window(self._calendar.window_start(first) if last is None else last, tick)
 
+    def window_now(self, now: int) -> Window | None:
+        """As much of the next window as has passed, if any has. Its tick is left the rest."""
+        window, due_until = self.next_window(now), now - nanos(self._schedule.delay)
+        if window is None or window.end <= due_until:
+            return window
+        end = due_until - due_until % _MILLISECOND
+        if self._overlaps(window.end):
+            return EarlyWindow(end - nanos(self._schedule.period), end)
+        return EarlyWindow(window.start, end) if window.start < end else None
+
+    def _overlaps(self, tick: int) -> bool:
+        """Whether `period` makes windows share data on purpose, so that each must keep its whole length."""
+        previous = self._calendar.ticks.predecessor(tick)
+        return previous is not None and self._calendar.window_start(tick) < previous
+
     def advance(self, window: Window) -> Position:
-        self._has_run = True
-        self.position = Position(self.position.anchor, window.end, window.end)
+        self._covered_until = window.end
+        if isinstance(window, EarlyWindow):
+            self.position = replace(self.position, last=window.end)
+        else:
+            self._has_run = True
+            self.position = Position(self.position.anchor, window.end, window.end)
         return self.position
 
 

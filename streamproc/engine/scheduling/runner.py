@@ -2,8 +2,6 @@
 
 import asyncio
 from collections.abc import Iterator
-from itertools import count
-from typing import Literal
 
 from streamproc.core.backoff import growing_delays
 from streamproc.core.context import Context
@@ -13,14 +11,16 @@ from streamproc.core.input import Input
 from streamproc.core.metrics import Reading
 from streamproc.core.run import Run
 from streamproc.core.sink import Flush, Shared, Sink
+from streamproc.core.stop import Stop
 from streamproc.core.tasks import task_group
-from streamproc.core.values import NANOS
+from streamproc.core.values import NANOS, Timestamp
 from streamproc.engine.scheduling.attempt import Attempt, Outlet
+from streamproc.engine.scheduling.board import BOARD, Board
 from streamproc.engine.scheduling.gauges import note_success, readings
-from streamproc.engine.scheduling.plan import BackfillPlan, Plan, Window
-from streamproc.engine.scheduling.settings import Scheduled
+from streamproc.engine.scheduling.plan import BackfillPlan, EarlyWindow, Plan, Window
+from streamproc.engine.scheduling.settings import Scheduled, nanos
 from streamproc.engine.scheduling.states import open_state
-from streamproc.store.schedules import LockLost, Position, RunRecord, ScheduleState, Status
+from streamproc.store.schedules import LockLost, Position, RunKind, RunRecord, ScheduleState, Status
 
 _LOCK_POLL = 0.2
 _CLOCK_SLACK = 1.0
@@ -32,7 +32,7 @@ async def run_on_schedule(schedule: Scheduled, child: Input, context: Context, s
         if not context.stop.requested:
             async with context.stop.interrupting():
                 await runner.find_position()
-        with context.metrics.sampling(runner.readings):
+        with context.metrics.sampling(runner.readings), runner.board.showing(schedule.state_name, runner):
             await runner.run()
 
 
@@ -48,6 +48,27 @@ class _Runner:
         self._saved: Position | None = None
         self._plan = self._plan_from(None)
         self._done_until = self._plan.position.floor
+        self._hurry: Stop | None = None
+        """Ends the wait for a tick. None while there is no such wait."""
+        # One inside another schedule's run is a detail of that run.
+        self.board: Board = (None if context.run else context.resources.get(BOARD)) or Board()
+
+    def next_run(self) -> int | None:
+        window = self._plan.next_window(self._now())
+        return window and window.end + nanos(self._schedule.delay)
+
+    def obstacle(self) -> str | None:
+        coming = self._plan.next_window(self._now())
+        if coming is None or self._hurry is None or self._hurry.requested:
+            return "a run is under way, or is about to be tried again"
+        if self._plan.window_now(self._now()) is None:
+            opens = Timestamp(coming.start + nanos(self._schedule.delay), self._schedule.zone)
+            return f"all is done up to the next window, which has nothing to run before {opens}"
+        return None
+
+    def run_now(self) -> None:
+        if self._hurry:
+            self._hurry.request()
 
     async def find_position(self) -> None:
         self._saved = await self._state.position()
@@ -78,14 +99,16 @@ class _Runner:
     async def run(self) -> None:
         stop, limit = self._context.stop, 0 if self._context.backfill else self._schedule.max_runs
         last: asyncio.Task[bool] | None = None
+        ticks = 0
         async with task_group() as windows:
-            for _ in range(limit) if limit else count():
+            while not limit or ticks < limit:
                 window = None
                 if not stop.requested:
                     async with stop.interrupting():
                         window = await self._next_window()
                 if window is None:
                     break
+                ticks += not isinstance(window, EarlyWindow)
                 moved_on = asyncio.Event()
                 last = windows.create_task(self._see_through(window, moved_on, last))
                 await moved_on.wait()
@@ -99,9 +122,10 @@ class _Runner:
 
     async def _next_window(self) -> Window | None:
         """Wait until a window is due, and take the lock for it."""
+        is_hurried = False
         while window := self._plan.next_window(self._now()):
-            if not self._context.backfill:
-                await self._wait_for(window.end)
+            if not (self._context.backfill or is_hurried):
+                is_hurried = await self._wait_unless_hurried(window.end)
             await self._lock()
             saved = await self._state.position()
             if saved is None and self._context.backfill:
@@ -113,12 +137,26 @@ class _Runner:
                 self._saved = saved
                 self._plan.resume(saved)
                 await self._note_progress(saved)
+            elif is_hurried:
+                if window := self._plan.window_now(self._now()):
+                    return window
+                is_hurried = False
             elif (window := self._plan.next_window(self._now())) and window.end <= self._now():
                 return window
             await self._state.unlock()
             if self._context.backfill:
                 await self._context.clock.sleep(_LOCK_POLL)
         return None
+
+    async def _wait_unless_hurried(self, tick: int) -> bool:
+        """Whether a run was asked for before the tick came."""
+        hurry = self._hurry = Stop()
+        try:
+            async with hurry.interrupting():
+                await self._wait_for(tick)
+        finally:
+            self._hurry = None
+        return hurry.requested
 
     async def _wait_for(self, tick: int) -> None:
         clock, schedule = self._context.clock, self._schedule
@@ -159,7 +197,7 @@ class _Runner:
             self._context.log.warn(f"another replica has taken over the run {self._schedule.new_run(*window).id}")
             # The window is owed again, unless the saved position says otherwise. The state itself refuses whatever
             # else began under this lock.
-            if before.floor < self._plan.position.floor:
+            if (before.floor, before.last or 0) < (self._plan.position.floor, self._plan.position.last or 0):
                 self._plan.resume(before)
             return True
         finally:
@@ -168,9 +206,10 @@ class _Runner:
 
     async def _attempt_until_done(self, window: Window, moved_on: asyncio.Event) -> Run | None:
         context, on_error = self._context, self._schedule.on_error
+        kind: RunKind = "backfill" if context.backfill else "manual" if isinstance(window, EarlyWindow) else "live"
         for number, delay in enumerate(growing_delays(1.0, 60.0, 2), 1):
             run = self._schedule.new_run(*window)
-            record = await self._attempt(run, number, moved_on)
+            record = await self._attempt(run, kind, number, moved_on)
             log = context.log.with_fields(run_id=run.id)
             if record.status == "succeeded":
                 note_success(context, record.finished)
@@ -189,10 +228,10 @@ class _Runner:
                 break
         return None
 
-    async def _attempt(self, run: Run, number: int, moved_on: asyncio.Event) -> RunRecord:
-        kind: Literal["live", "backfill"] = "backfill" if self._context.backfill else "live"
+    async def _attempt(self, run: Run, kind: RunKind, number: int, moved_on: asyncio.Event) -> RunRecord:
         record = RunRecord(run.schedule, run.id, kind, run.start.nanos, run.end.nanos, number, self._now())
         await self._state.record(record)
+        self.board.runs.append(record)
         attempt = Attempt(run, self._context, self._outlet, moved_on.set, self._state.lost)
         status: Status = "interrupted"
         try:

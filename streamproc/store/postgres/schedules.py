@@ -69,7 +69,8 @@ _END_RUN = """
 UPDATE streamproc_runs SET finished = %(finished)s, status = %(status)s, messages = %(messages)s, error = %(error)s
 WHERE token = %(token)s AND status = 'running'"""
 _LAST_SUCCESS = """
-SELECT max(finished) FROM streamproc_runs WHERE schedule = %(name)s AND kind = 'live' AND status = 'succeeded'"""
+SELECT max(finished) FROM streamproc_runs WHERE schedule = %(name)s AND kind != 'backfill'
+AND status = 'succeeded'"""
 _RECENT = f"""
 SELECT {", ".join(_COLUMNS)} FROM streamproc_runs WHERE schedule = ANY(%(names)s)
 ORDER BY number DESC LIMIT %(count)s"""

@@ -1,0 +1,131 @@
+import os
+import resource
+import secrets
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from streamproc.cli.options import Options, config_options, watch_option
+from streamproc.cli.process import run_process
+from streamproc.config.model import Config
+from streamproc.config.service import ADDRESS_VARIABLE, Address, Http
+from streamproc.core.clock import Clock
+from streamproc.core.context import Context
+from streamproc.core.errors import FatalError, describe
+from streamproc.core.fields import Secret
+from streamproc.engine.logs import open_log
+from streamproc.store.postgres import require_extra
+from streamproc.store.postgres.url import StateUrl
+
+_FILE = click.Path(path_type=Path, readable=False)
+
+
+@click.command("serve")
+@click.argument("folder", metavar="DIR", type=_FILE)
+@click.option(
+    "--address",
+    type=Address,
+    metavar="HOST:PORT",
+    help=f"Where to listen. Default: http.address, {ADDRESS_VARIABLE}, or 127.0.0.1:4195.",
+)
+@click.option("--tokens", type=_FILE, metavar="FILE", help="A YAML map from token to viewer, editor or admin.")
+@click.option("--tls-cert", type=_FILE, metavar="FILE", help="A PEM certificate, with which to serve HTTPS.")
+@click.option("--tls-key", type=_FILE, metavar="FILE", help="The PEM file of its private key.")
+@watch_option
+@config_options
+def command(
+    options: Options,
+    folder: Path,
+    address: Address | None,
+    tokens: Path | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+) -> None:
+    """Run each YAML file in DIR as a pipeline, with an API and an editor (alias: streams).
+
+    The config given with -c holds what they share: http, logger, metrics and resources. Without --tokens, an admin
+    token is made, and a login link is printed.
+    """
+    # These load aiohttp, which `streamproc --help` should not wait for.
+    from streamproc.server.serve.access import Role, Tokens, read_tokens
+    from streamproc.server.serve.folder import Folder
+    from streamproc.server.serve.server import Server
+
+    if bool(tls_cert) != bool(tls_key):
+        raise click.UsageError("HTTPS needs both --tls-cert and --tls-key")
+    general = _general(options)
+    http = replace(general.http or Http(), address=address) if address else general.http or Http()
+    if tls_cert:
+        http = replace(http, cert_file=str(tls_cert), key_file=str(tls_key))
+    general = replace(general, http=http)
+    loader = replace(options.loader, overrides=(), resource_files=(), shared=general, uses_defaults=False)
+    fresh = secrets.token_urlsafe(24)
+    known = read_tokens(tokens, loader.environment) if tokens else Tokens({fresh: Role.admin})
+    context = _context(general, options)
+
+    def announce(url: str) -> None:
+        if not tokens:
+            url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+            click.echo(f"Log in at {url}/#token={fresh}", err=True)
+
+    _prepare(folder)
+    policy = os.environ.get("STREAMPROC_POLICY")
+    own = [
+        tokens,
+        tls_key,
+        options.config,
+        policy,
+        *options.policies,
+        *options.env_files,
+        *options.loader.resource_files,
+    ]
+    server = Server(
+        general, Folder(folder, map(Path, filter(None, own)), context.log), loader, known, context, announce
+    )
+    run_process(server.run, server.stop, context.log)
+
+
+def _general(options: Options) -> Config:
+    options.loader = replace(options.loader, uses_defaults=False)
+    general = options.load()
+    flow = {
+        "input": general.input,
+        "buffer": general.buffer,
+        "pipeline": general.pipeline.processors,
+        "output": general.output,
+    }
+    if given := [name for name, part in flow.items() if part]:
+        message = f"{', '.join(given)} of the config given with -c will not run; a pipeline is a file of its own in DIR"
+        click.echo(f"warning: {message}", err=True)
+    if general.http and not general.http.enabled:
+        raise FatalError("serve needs its port; remove http.enabled")
+    return replace(general, input=None, buffer=None, pipeline=Config().pipeline, output=None)
+
+
+def _context(general: Config, options: Options) -> Context:
+    if options.state:
+        StateUrl.parse(options.state)
+        require_extra()
+    clock = Clock()
+    return Context(
+        clock=clock,
+        config=general,
+        log=open_log(general.logger, clock),
+        data_dir=options.data_dir,
+        state=Secret(options.state) if options.state else None,
+        rejects_errors=general.rejects_errors,
+    )
+
+
+def _prepare(folder: Path) -> None:
+    try:
+        folder.mkdir(exist_ok=True)
+    except FileExistsError:
+        raise click.UsageError(f"{folder} is a file; name the folder that holds the pipelines") from None
+    except OSError as error:
+        raise FatalError(f"cannot make the folder {describe(error)}") from None
+    # Each schedule with a label keeps three files open, and the usual allowance is 1,024.
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)

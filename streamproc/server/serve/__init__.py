@@ -1,0 +1,1 @@
+"""`streamproc serve`: the pipelines of a folder in one process, behind Bento's streams API."""

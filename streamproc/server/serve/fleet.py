@@ -1,0 +1,265 @@
+"""Keeping the running pipelines in step with the folder."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import TypeAlias
+
+from streamproc.config.loader import Loader
+from streamproc.core.errors import FatalError, describe
+from streamproc.core.tasks import in_background, task_group
+from streamproc.server.refusals import Refusal
+from streamproc.server.serve.folder import File, Folder, Stamp
+from streamproc.server.serve.stream import Stream, Surroundings
+from streamproc.server.serve.versions import Version, load_version, unreadable
+
+_SECONDS_BETWEEN_LOOKS = 1.0
+
+Precondition: TypeAlias = Callable[[Stream | None], object]
+"""Raises `Refusal` unless a change may be made to this pipeline, or to none."""
+
+
+class InvalidConfigs(Exception):
+    def __init__(self, versions: Mapping[str, Version]) -> None:
+        super().__init__()
+        self.versions = versions
+
+
+class Fleet:
+    """Changes take turns until they are on disk. Draining comes after that, so a slow one holds up no other."""
+
+    def __init__(self, folder: Folder, loader: Loader, surroundings: Surroundings, tasks: asyncio.TaskGroup) -> None:
+        self.surroundings = surroundings
+        self._folder = folder
+        self._loader = loader
+        self._tasks = tasks
+        self._log = surroundings.context.log
+        self._pauses = surroundings.context.data_dir / "paused"
+        self._streams: dict[str, Stream] = {}
+        self._stamps: dict[str, Stamp] = {}
+        self._turn = asyncio.Lock()
+        self._unstarted: list[Stream] = []
+        self.is_closed = False
+
+    @property
+    def streams(self) -> dict[str, Stream]:
+        return {id: stream for id, stream in sorted(self._streams.items()) if not stream.is_removed}
+
+    def find(self, id: str) -> Stream | None:
+        stream = self._streams.get(id)
+        return None if stream is None or stream.is_removed else stream
+
+    async def start(self) -> None:
+        async with self._changing():
+            # A topic keeps nothing for a subscriber that comes late.
+            first = [each for each in self._unstarted if each.valid and each.valid.has("input", "inproc")]
+            for stream in first:
+                self._start(stream)
+            await asyncio.gather(*(stream.settled() for stream in first))
+
+    async def watch(self) -> None:
+        """Take up what has looked the same twice, and so is no longer being written."""
+        before = self._stamps
+        while True:
+            await self.surroundings.context.clock.sleep(_SECONDS_BETWEEN_LOOKS)
+            try:
+                now = self._folder.stamps()
+            except OSError as error:
+                self._log.warn_once(f"cannot look for changes, so the pipelines stay as they are: {describe(error)}")
+                continue
+            steady = {id for id in now.keys() | self._stamps.keys() if now.get(id) == before.get(id)}
+            if any(now.get(id) != self._stamps.get(id) for id in steady):
+                with suppress(Refusal):
+                    async with self._changing(steady):
+                        pass
+            before = now
+
+    async def close(self) -> list[str]:
+        """Drain all at once. Gives the ids of those that could not deliver what they had read."""
+        self.is_closed = True
+        async with self._turn:
+            streams = list(self._streams.values())
+            active = [stream for stream in streams if stream.is_active]
+            for stream in streams:
+                stream.remove()
+        for stream in streams:
+            await stream.settled()
+        return [stream.id for stream in active if stream.failure]
+
+    async def current(self, id: str) -> Stream | None:
+        """The pipeline as its file is at this moment."""
+        if self.is_closed:
+            return self.find(id)
+        async with self._changing({id}):
+            return self.find(id)
+
+    async def check(self, id: str, data: bytes) -> Version:
+        return (await self._load(id, self._file_for(id, data))).among(self._holders(id))
+
+    async def save(self, id: str, content: Callable[[Stream | None], bytes]) -> Stream:
+        """`content` is given the pipeline as it is, and may raise `Refusal`."""
+        self._check_id(id)
+        async with self._changing({id}):
+            before = self._stamps.get(id)
+            version = await self.check(id, content(self.find(id)))
+            if version.config is None:
+                raise InvalidConfigs({id: version})
+            if self._folder.stamps().get(id) != before:
+                raise Refusal(412, "the file was changed while this version was being checked")
+            stream = await self._write(id, version)
+        await stream.settled()
+        return stream
+
+    async def delete(self, id: str, precondition: Precondition) -> None:
+        async with self._changing({id}):
+            precondition(self.find(id))
+            stream = await self._erase(id)
+        await stream.settled()
+
+    async def replace_all(self, configs: Mapping[str, bytes]) -> None:
+        """Nothing changes unless all are valid."""
+        for id in configs:
+            self._check_id(id)
+        async with self._changing():
+            versions: dict[str, Version] = {}
+            holders: dict[str, str] = {}
+            for id, data in configs.items():
+                versions[id] = (await self._load(id, self._file_for(id, data))).among(holders)
+                holders = dict.fromkeys(versions[id].claims, id) | holders
+            if invalid := {id: version for id, version in versions.items() if version.config is None}:
+                raise InvalidConfigs(invalid)
+            touched = [await self._erase(id) for id in self.streams if id not in versions]
+            touched += [await self._write(id, version) for id, version in versions.items()]
+        await asyncio.gather(*(stream.settled() for stream in touched))
+
+    async def set_paused(self, id: str, is_paused: bool) -> None:
+        async with self._changing({id}):
+            if (stream := self.find(id)) is None:
+                return
+            if is_paused:
+                self._pauses.mkdir(parents=True, exist_ok=True)
+                (self._pauses / id).touch()
+            else:
+                (self._pauses / id).unlink(missing_ok=True)
+            stream.set_paused(is_paused)
+        await stream.settled()
+
+    @asynccontextmanager
+    async def _changing(self, ids: set[str] | None = None) -> AsyncIterator[None]:
+        """A turn, in which what is known of `ids`, by default of all, is what is on disk."""
+        async with self._turn:
+            if self.is_closed:
+                raise Refusal(503, "the server is stopping")
+            try:
+                await self._catch_up(ids)
+                yield
+                await self._retry_outclaimed()
+            except OSError as error:
+                raise Refusal(500, f"cannot use the folder: {describe(error)}") from None
+            finally:
+                for stream in list(self._unstarted):
+                    self._start(stream)
+
+    async def _catch_up(self, ids: set[str] | None) -> None:
+        stamps = self._folder.stamps()
+        known = stamps.keys() | self._stamps.keys()
+        changed = [id for id in known if (ids is None or id in ids) and stamps.get(id) != self._stamps.get(id)]
+        # Those that are gone come first, since a renamed file takes over its own claims.
+        for id in sorted(changed, key=lambda id: (id in stamps, id)):
+            if id not in stamps:
+                self._forget(id)
+                continue
+            self._stamps[id] = stamps[id]
+            file, stream = self._folder.read(stamps[id]), self.find(id)
+            if stream is None or stream.latest.file != file:
+                self._adopt(id, (await self._load(id, file)).among(self._holders(id)))
+        await self._retry_outclaimed()
+
+    async def _retry_outclaimed(self) -> None:
+        for id, stream in self.streams.items():
+            if stream.latest.is_outclaimed and self._holders(id).keys().isdisjoint(stream.latest.claims):
+                self._adopt(id, await self._load(id, stream.latest.file))
+
+    async def _load(self, id: str, file: File) -> Version:
+        try:
+            return await asyncio.to_thread(load_version, id, file, self._loader, self._folder.path)
+        except Exception as error:
+            # Checking a config runs the code of plugins, whose mistakes must not end the other pipelines.
+            self._log.error(f"cannot check {file.name}: {type(error).__name__}: {error}", stream=id)
+            return unreadable(file, "the config could not be checked; the server's log says why")
+
+    def _check_id(self, id: str) -> None:
+        if objection := self._folder.objection_to(id):
+            raise Refusal(400, f"this cannot be an id: {objection}")
+
+    def _file_for(self, id: str, data: bytes) -> File:
+        stream = self.find(id)
+        return File(stream.latest.file.name if stream else f"{id}.yaml", data)
+
+    def _holders(self, apart: str) -> dict[str, str]:
+        others = [each for each in self.streams.values() if each.id != apart]
+        return {claim: each.id for each in others if each.valid for claim in each.valid.claims}
+
+    async def _write(self, id: str, version: Version) -> Stream:
+        if len(self._stamps.get(id, ())) > 1:
+            raise Refusal(409, self._folder.read(self._stamps[id]).problem)
+        await asyncio.to_thread(self._folder.write, version.file)
+        # No real stamp is empty, so the next look reads the file, in case somebody else has written it since.
+        self._stamps[id] = ()
+        stream = self.find(id)
+        if stream and stream.is_active and stream.valid and stream.valid.file == version.file:
+            stream.latest = stream.valid
+            return stream
+        return self._adopt(id, version)
+
+    async def _erase(self, id: str) -> Stream:
+        await asyncio.to_thread(self._folder.remove, self._stamps[id])
+        return self._forget(id)
+
+    def _adopt(self, id: str, version: Version) -> Stream:
+        log = self._log.with_fields(stream=id)
+        for found in version.diagnostics:
+            place = f"{found.span.source.name}:{found.span.line + 1}:{found.span.column + 1}"
+            write = log.error if found.severity == "error" else log.warn
+            write(f"{place}: {found.message}{'; ' * bool(found.hint)}{found.hint}")
+        if stream := self._streams.get(id):
+            stream.adopt(version)
+            log.info("took up a new version" if version.config else "the file is invalid, and changes nothing")
+        else:
+            stream = self._streams[id] = Stream(id, version, self.surroundings, is_paused=(self._pauses / id).exists())
+            self._unstarted.append(stream)
+        return stream
+
+    def _forget(self, id: str) -> Stream:
+        del self._stamps[id]
+        stream = self._streams[id]
+        stream.is_paused = False
+        stream.remove()
+        self._log.info("removed", stream=id)
+        (self._pauses / id).unlink(missing_ok=True)
+        return stream
+
+    def _start(self, stream: Stream) -> None:
+        async def supervise() -> None:
+            await stream.supervise()
+            del self._streams[stream.id]
+            if self.surroundings.registry and not self.is_closed:
+                self.surroundings.registry.forget(stream.id)
+
+        self._unstarted.remove(stream)
+        self._tasks.create_task(supervise(), name=f"pipeline {stream.id}")
+
+
+@asynccontextmanager
+async def running_fleet(folder: Folder, loader: Loader, surroundings: Surroundings) -> AsyncIterator[Fleet]:
+    """The pipelines run for as long as the block does, and are drained after it."""
+    async with task_group() as tasks:
+        fleet = Fleet(folder, loader, surroundings, tasks)
+        try:
+            await fleet.start()
+        except Refusal as refusal:
+            raise FatalError(str(refusal)) from None
+        async with in_background(fleet.watch()):
+            yield fleet
+        if undrained := await fleet.close():
+            raise FatalError(f"not all was delivered by {', '.join(undrained)}; what was not is not acknowledged")

@@ -1,0 +1,121 @@
+"""Where each request goes, and who is let through. The server's own paths come before any pipeline's."""
+
+from collections.abc import Iterable
+
+from aiohttp import web
+
+from streamproc.clients.http.listeners import Paths
+from streamproc.clients.http.routes import Route
+from streamproc.config.service import Http
+from streamproc.core.log import Log
+from streamproc.server.refusals import Refusal
+from streamproc.server.serve.access import Role, Tokens, is_foreign
+from streamproc.server.serve.api import Call, Endpoint
+from streamproc.server.serve.fleet import Fleet
+from streamproc.server.serve.pages import is_page, page
+from streamproc.server.serve.versions import OWN_PREFIXES
+
+_OPEN = "/ping", "/ready", "/metrics", "/stats"
+_INERT = "sandbox; default-src 'none'; frame-ancestors 'none'"
+"""A pipeline chooses the body and type of its answers. As a page on this origin, one could read the editor's token."""
+
+
+class Gate:
+    def __init__(self, tokens: Tokens, http: Http, health: Paths, log: Log) -> None:
+        self._tokens = tokens
+        self._http = http
+        self._health = health
+        self._log = log
+        self._fleet: Fleet | None = None
+        self._endpoints: list[tuple[Route, Endpoint]] = []
+
+    def open(self, fleet: Fleet, endpoints: Iterable[Endpoint]) -> None:
+        """Until now, only health and the editor's files were served."""
+        self._fleet = fleet
+        listing = Endpoint("GET", "/endpoints", Role.viewer, self._listing)
+        self._endpoints = [(Route(endpoint.path), endpoint) for endpoint in (*endpoints, listing)]
+
+    async def handle(self, request: web.BaseRequest, parameters: dict[str, str]) -> web.StreamResponse:
+        try:
+            response = await self._route(request)
+        except Refusal as refusal:
+            response = _error(refusal.status, str(refusal), **refusal.extra)
+        except web.HTTPError as error:
+            response = _error(error.status, error.text or error.reason)
+        except Exception as error:
+            self._log.error(f"cannot answer {request.method} {request.path}: {type(error).__name__}: {error}")
+            response = _error(500, "the request failed; the server's log says why")
+        if not response.prepared:
+            response.headers["X-Content-Type-Options"] = "nosniff"
+            response.headers.setdefault("Cache-Control", "no-store")
+        return response
+
+    async def _route(self, request: web.BaseRequest) -> web.StreamResponse:
+        path = self._below_root(request.path)
+        first, slash, rest = path[1:].partition("/")
+        if slash and first not in OWN_PREFIXES:
+            return await self._to_pipeline(request, first, slash + rest)
+        if is_foreign(request) and not (path in _OPEN and self._http.cors.allows(request.headers["Origin"])):
+            raise Refusal(403, "requests from pages of another origin are refused")
+        if path in _OPEN:
+            return await self._health.dispatch(request, path)
+        if is_page(path):
+            return page(path) if request.method in ("GET", "HEAD") else _wrong_method(["GET", "HEAD"])
+        return await self._to_api(request, path)
+
+    def _below_root(self, path: str) -> str:
+        """Every path is also served below `root_path`, unless a pipeline of that name receives there."""
+        root = self._http.root_path.rstrip("/")
+        namesake = self._fleet.find(root[1:]) if self._fleet else None
+        is_taken = namesake and namesake.valid and namesake.valid.has("input", "http_server")
+        return path.removeprefix(root) if path.startswith(f"{root}/") and not is_taken else path
+
+    async def _to_pipeline(self, request: web.BaseRequest, id: str, path: str) -> web.StreamResponse:
+        if (stream := self._started().find(id)) is None:
+            # A sender gives up on a 404.
+            if self._started().is_closed:
+                raise Refusal(503, "the server is stopping")
+            raise Refusal(404, "nothing is served at this path")
+        if stream.paths.find(path) is None and (stream.is_connecting or not stream.is_active):
+            raise Refusal(503, "the pipeline at this path is not running")
+        response = await stream.paths.dispatch(request, path)
+        if not response.prepared:
+            response.headers["Content-Security-Policy"] = _INERT
+        return response
+
+    async def _to_api(self, request: web.BaseRequest, path: str) -> web.StreamResponse:
+        role = self._tokens.role_of(request)
+        self._started()
+        here = {
+            each.method: (each, found) for route, each in self._endpoints if (found := route.match(path)) is not None
+        }
+        if not here:
+            raise Refusal(404, "nothing is served at this path")
+        if (method := "GET" if request.method == "HEAD" else request.method) not in here:
+            return _wrong_method(here)
+        endpoint, parameters = here[method]
+        if role < endpoint.role:
+            raise Refusal(403, f"this needs the role {endpoint.role.name}, and the token has {role.name}")
+        return await endpoint.answer(Call(request, role, parameters.get("id", "")))
+
+    def _started(self) -> Fleet:
+        if self._fleet is None:
+            raise Refusal(503, "the server is starting")
+        return self._fleet
+
+    async def _listing(self, call: Call) -> web.Response:
+        listing = dict.fromkeys(_OPEN, "GET")
+        for _, each in self._endpoints:
+            listing[each.path] = ", ".join(filter(None, [listing.get(each.path), f"{each.method} ({each.role.name})"]))
+        return web.json_response(listing)
+
+
+def _wrong_method(allowed: Iterable[str]) -> web.Response:
+    response = _error(405, f"this path takes {', '.join(allowed)}")
+    response.headers["Allow"] = ", ".join(allowed)
+    return response
+
+
+def _error(status: int, text: str, /, **extra: object) -> web.Response:
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
+    return web.json_response({"error": text, **extra}, status=status, headers=headers)

@@ -1,0 +1,109 @@
+"""What a viewer must not see: secrets in a config's text, and anything that may quote a secret or a variable."""
+
+import re
+from collections.abc import Iterable, Mapping
+from itertools import accumulate
+
+from streamproc.config.diagnostics import Source
+from streamproc.config.nodes import Node, Scalar
+from streamproc.core.component import Component
+from streamproc.core.fields import Parsed, Secret, walk
+from streamproc.server.serve.tree import scalars
+
+MASK = "********"
+WITHHELD = "the details are hidden from viewers, since they may quote a secret or a variable"
+
+_WORDS = r"(?:pas+w|passphrase|pwd|secret|token|credential|signature|authorization|cookie|(?:api|access|private).?key)"
+_SECRET_NAME = re.compile(rf"(?i){_WORDS}|^x-.*(?:key|auth)|^(?:dsn|data_source_name)$")
+_INLINE = [
+    re.compile(r"://[^/:@\s]{0,200}:(?P<secret>[^\s\"']{1,500})@"),
+    re.compile(r"://(?P<secret>[^/:@\s\"']{1,500})@"),
+    re.compile(rf"(?i)(?:{_WORDS}[\w-]{{0,40}}|[?&](?:key|sig|auth|code))=(?P<secret>[^&\s\"',;\]]+)"),
+    re.compile(r"\b(?:Bearer|Basic) +(?P<secret>[\w.~+/=-]{4,})"),
+    re.compile(rf"""(?i){_WORDS}[\w-]{{0,40}}["']? *(?::|==?|!=) *(?P<quote>["'])(?P<secret>.+?)(?P=quote)"""),
+    re.compile(rf"(?im)^[ \t]*#.{{0,200}}?{_WORDS}[\w-]{{0,40}} *[:=] *(?P<secret>[^\r\n]+)"),
+]
+_ONLY_REFERENCE = re.compile(r"(?:Bearer |Basic )?\$\{(?:[\w.]+|![^\"'}]*)\}")
+_PROPERTIES = re.compile(r"(?:[&!]\S+\s+)*")
+_LINE_ENDS = re.compile("(?<=[\n\x85\u2028\u2029])|(?<=\r)(?!\n)")
+_READS_OUTSIDE = {"env", "file", "file_rel", "file_rel_json"}
+_RUNS_CODE = {"python", "vrl", "jq", "remote"}
+_SHORTEST = 8
+"""A shorter value is not searched for in other text, where it would be found by chance."""
+
+
+class Secrecy:
+    """The secrets of one config. `components` are all that it runs, shared resources included."""
+
+    def __init__(self, source: Source, roots: Iterable[Node | None], components: Iterable[Component]) -> None:
+        parts = list(walk(list(components)))
+        self._source = source
+        self._secrets = {str(part) for part in parts if isinstance(part, Secret) and part}
+        found = [each for root in roots for each in scalars(root)]
+        self._masked = [scalar for path, scalar, is_key in found if not is_key and self._is_secret(path, scalar)]
+        self._expanded = {scalar.text for _, scalar, _ in found if scalar.expansion.replaced and scalar.text}
+        self.can_be_quoted = bool(
+            self._secrets
+            or self._masked
+            or self._expanded
+            or any(_without_inline(scalar.typed) != scalar.typed for _, scalar, _ in found)
+            or any(map(_reaches_outside, parts))
+        )
+        """Whether an error might hold a secret or a variable. It may be there in part, or encoded, so searching the
+        error for it would not be enough."""
+
+    def masked_text(self) -> str:
+        text = self._source.text
+        starts = [0, *accumulate(map(len, _LINE_ENDS.split(text)))]
+        spans = {scalar.span for scalar in self._masked if scalar.span.source is self._source}
+        for span in sorted(spans, key=lambda span: (span.line, span.column), reverse=True):
+            start, end = starts[span.line] + span.column, starts[span.end_line] + span.end_column
+            value = text[start:end].rstrip()
+            # An anchor stays, or its aliases would break.
+            kept = found[0] if (found := _PROPERTIES.match(value)) else ""
+            text = f'{text[:start]}{kept}"{MASK}"{text[start + len(value) :]}'
+        return _without(_without_inline(text), (each for each in self._secrets if len(each) >= _SHORTEST))
+
+    def error(self, text: str, environment: Mapping[str, str]) -> str:
+        if self.can_be_quoted:
+            return WITHHELD
+        return _without(_without_inline(text), (v for v in environment.values() if len(v) >= _SHORTEST))
+
+    def name(self, text: str) -> str:
+        """A label, which a variable may have given."""
+        return MASK if text in self._expanded or text in self._secrets else text
+
+    def _is_secret(self, path: tuple[str, ...], scalar: Scalar) -> bool:
+        if not scalar.typed or scalar.typed in ("true", "false") or _ONLY_REFERENCE.fullmatch(scalar.typed):
+            return False
+        name = next((step for step in reversed(path) if not step.isdecimal()), "")
+        is_place = name.endswith(("_file", "_url", "_cache"))
+        return scalar.text in self._secrets or (bool(_SECRET_NAME.search(name)) and not is_place)
+
+
+def _reaches_outside(part: object) -> bool:
+    if isinstance(part, Parsed):
+        return not _READS_OUTSIDE.isdisjoint(part.calls)
+    if isinstance(part, Component):
+        is_plugin = not type(part).__module__.startswith("streamproc.")
+        hears_other_pipelines = (part.kind, part.name) == ("output", "inproc")
+        return is_plugin or hears_other_pipelines or part.name in _RUNS_CODE
+    return False
+
+
+def _without_inline(text: str) -> str:
+    def masked(found: re.Match[str]) -> str:
+        if _ONLY_REFERENCE.match(found["secret"]) and found["secret"].endswith("}"):
+            return found[0]
+        start, end = (at - found.start() for at in found.span("secret"))
+        return found[0][:start] + MASK + found[0][end:]
+
+    for pattern in _INLINE:
+        text = pattern.sub(masked, text)
+    return text
+
+
+def _without(text: str, values: Iterable[str]) -> str:
+    for value in sorted(values, key=len, reverse=True):
+        text = text.replace(value, MASK)
+    return text

@@ -1,0 +1,108 @@
+"""A whole server: its port, its metrics, the shared resources and the pipelines, opened in that order."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from aiohttp import web
+
+from streamproc.clients.http.listeners import Paths, listening
+from streamproc.clients.http.routes import Route
+from streamproc.clients.http.service import ServicePort
+from streamproc.config.loader import Loader
+from streamproc.config.model import Config
+from streamproc.config.service import Address, Http
+from streamproc.core.context import Context
+from streamproc.core.stop import Stop
+from streamproc.engine.resources import open_resources
+from streamproc.server.endpoints import serving_endpoints, stacks
+from streamproc.server.exporting import exporting
+from streamproc.server.registry import Registry
+from streamproc.server.serve.access import GUESSABLE, Role, Tokens
+from streamproc.server.serve.api import Api, Call, Endpoint
+from streamproc.server.serve.fleet import Fleet, running_fleet
+from streamproc.server.serve.folder import Folder
+from streamproc.server.serve.gate import Gate
+from streamproc.server.serve.stream import Surroundings
+from streamproc.server.tools import Handler, Tools
+
+
+@dataclass
+class Server:
+    """`general` is the config given with -c, and `announce` is told the URL once the API answers."""
+
+    general: Config
+    folder: Folder
+    loader: Loader
+    tokens: Tokens
+    context: Context
+    announce: Callable[[str], object]
+    _fleet: Fleet | None = None
+
+    def stop(self) -> None:
+        self.context.stop.request()
+
+    async def run(self) -> None:
+        http, stop = self.general.http or Http(), self.context.stop
+        certificate = (http.cert_file, http.key_file) if http.cert_file else None
+        async with AsyncExitStack() as stack:
+            address = (http.address or Address("")).or_service_wide()
+            listener = await stack.enter_async_context(listening(address, certificate, alone=True))
+            self._warn_of_risks(listener.url)
+            registry, context = await self._keep_metrics(stack)
+            health = Paths(listener.url)
+            stack.enter_context(serving_endpoints(ServicePort(health, http), registry, self._unready))
+            gate = Gate(self.tokens, http, health, context.log)
+            stack.enter_context(listener.serving(Route("/"), gate.handle))
+            # A cache may wait for its server without end.
+            async with stop.interrupting():
+                await stack.enter_async_context(open_resources(self.general, context))
+            if stop.requested:
+                return
+            tools = await stack.enter_async_context(
+                Tools(self.loader, context.data_dir, context.clock, self.folder.path)
+            )
+            surroundings = Surroundings(context, registry, http, listener.url)
+            async with running_fleet(self.folder, self.loader, surroundings) as self._fleet:
+                endpoints = Api(self._fleet, self.loader.environment).endpoints()
+                endpoints += [
+                    Endpoint(method, path, Role[role], _as_tool(use)) for method, path, role, use in tools.routes()
+                ]
+                if http.debug_endpoints:
+                    endpoints.append(Endpoint("GET", "/debug/stack", Role.admin, lambda call: stacks()))
+                gate.open(self._fleet, endpoints)
+                count = len(self._fleet.streams)
+                context.log.info(f"serving {count} pipeline(s) from {self.folder.path} at {listener.url}")
+                self.announce(listener.url)
+                async with stop.interrupting():
+                    await asyncio.Event().wait()
+            await context.clock.sleep(self.general.shutdown_delay)
+
+    async def _keep_metrics(self, stack: AsyncExitStack) -> tuple[Registry | None, Context]:
+        """Also gives the context of shared resources, in which a stop is not the server's."""
+        context = replace(self.context, stop=Stop())
+        if "none" in self.general.metrics.exporters:
+            return None, context
+        registry = Registry(self.general.metrics, context)
+        await stack.enter_async_context(exporting(registry, context))
+        return registry, replace(context, metrics=registry.metrics.labelled(stream=""))
+
+    def _unready(self) -> list[str]:
+        if self._fleet is None or self.context.stop.requested:
+            return [f"the server is {'stopping' if self.context.stop.requested else 'starting'}"]
+        ids = [id for id, stream in self._fleet.streams.items() if stream.is_connecting]
+        return [f"streams {', '.join(ids)} are not connected"] if ids else []
+
+    def _warn_of_risks(self, url: str) -> None:
+        parts, log = urlsplit(url), self.context.log
+        if parts.scheme == "http" and not ip_address(parts.hostname or "").is_loopback:
+            log.warn("tokens will cross the network unencrypted; give --tls-cert and --tls-key, or use a TLS proxy")
+        if self.tokens.has_guessable:
+            log.warn(f"a token of under {GUESSABLE} characters can be guessed; `openssl rand -hex 24` makes a good one")
+
+
+def _as_tool(use: Handler) -> Callable[[Call], Awaitable[web.Response]]:
+    return lambda call: use(call.request)

@@ -1,0 +1,214 @@
+"""One pipeline of a server, through all its versions, pauses and failures."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from streamproc.clients.http.listeners import Paths
+from streamproc.clients.http.service import PORT, ServicePort
+from streamproc.config.service import Http
+from streamproc.core.context import Context, Tally
+from streamproc.core.errors import FatalError, describe
+from streamproc.core.log import Log
+from streamproc.engine.pipeline import Pipeline
+from streamproc.engine.scheduling.board import BOARD, Board
+from streamproc.server.refusals import Refusal
+from streamproc.server.registry import Registry
+from streamproc.server.serve.versions import Version
+
+State = Literal["starting", "running", "paused", "finished", "failed", "invalid"]
+
+_SECONDS_TO_CONNECT = 0.5
+"""How long an answer waits for a pipeline that has just started, so that it can tell how that went."""
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What all pipelines of a server share."""
+
+    context: Context
+    """Its resources are open."""
+    registry: Registry | None
+    http: Http
+    url: str
+
+
+class Stream:
+    """The methods say what should be, and `supervise` brings it about."""
+
+    def __init__(self, id: str, version: Version, surroundings: Surroundings, *, is_paused: bool) -> None:
+        self.id = id
+        self.latest = version
+        """What its file holds."""
+        self.valid = version if version.config else None
+        """What it runs: an invalid file leaves the version before it in place."""
+        self.is_paused = is_paused
+        self.is_removed = False
+        self.paths = Paths(f"{surroundings.url}/{id}")
+        self.board = Board()
+        self.failure: str | None = None
+        self.last_error: str | None = None
+        self.errors = 0
+        self.since = surroundings.context.clock.now().nanos
+        """When `valid` began to run."""
+        self._surroundings = surroundings
+        self._clock = surroundings.context.clock
+        self._log = _overheard(surroundings.context.log.with_fields(stream=id), self._note_error)
+        self._ran = self.valid
+        self._pipeline: Pipeline | None = None
+        self._earlier = Tally()
+        self._began = self._ended = 0.0
+        self._changed, self._taken_up = asyncio.Event(), asyncio.Event()
+
+    @property
+    def is_active(self) -> bool:
+        return self._pipeline is not None
+
+    @property
+    def is_connecting(self) -> bool:
+        """Whether it should be passing messages, and cannot."""
+        if self._pipeline and not self._pipeline.context.stop.requested:
+            return bool(self._pipeline.unready())
+        return self._should_run and not self._taken_up.is_set()
+
+    @property
+    def state(self) -> State:
+        if self.latest.config is None:
+            return "invalid"
+        if self.is_paused:
+            return "paused"
+        if self.is_connecting and not (self._pipeline and self._pipeline.context.tally.read):
+            return "starting"
+        return "running" if self._pipeline else "failed" if self.failure else "finished"
+
+    @property
+    def uptime(self) -> float:
+        return (self._clock.elapsed() if self._pipeline else self._ended) - self._began
+
+    @property
+    def tally(self) -> Tally:
+        """Of all its versions."""
+        now = self._pipeline.context.tally if self._pipeline else Tally()
+        return Tally(self._earlier.read + now.read, self._earlier.written + now.written)
+
+    @property
+    def speaker(self) -> Version:
+        """The version that `failure`, `last_error` and the metrics come from."""
+        return self._ran or self.latest
+
+    @property
+    def _should_run(self) -> bool:
+        return self.valid is not None and not self.is_paused and not self.is_removed
+
+    def adopt(self, version: Version) -> None:
+        if self.is_removed:
+            self.is_removed, self.valid = False, None
+        self.latest = version
+        if version.config:
+            self.valid = version
+            self._restart()
+
+    def set_paused(self, is_paused: bool) -> None:
+        """Resuming also starts one that has failed."""
+        if is_paused != self.is_paused or (self.state == "failed" and not is_paused):
+            self.is_paused = is_paused
+            self._restart()
+
+    def remove(self) -> None:
+        self.is_removed = True
+        self._restart()
+
+    def run_now(self) -> None:
+        if self.valid is None:
+            raise Refusal(409, "the pipeline's file is invalid")
+        if self.is_paused:
+            raise Refusal(409, "the pipeline is paused; resume it first")
+        if self._pipeline is None:
+            self._restart()
+            return
+        if not self.valid.schedules:
+            raise Refusal(409, "the pipeline is running, and has no scheduled input")
+        obstacles = {schedule: schedule.obstacle() for schedule in self.board.schedules.values()}
+        if all(obstacles.values()):
+            raise Refusal(409, next(filter(None, obstacles.values()), "no schedule is waiting at this moment"))
+        for schedule, obstacle in obstacles.items():
+            if not obstacle:
+                schedule.run_now()
+
+    async def settled(self) -> None:
+        """Wait until the pipeline that was running has drained, and briefly for its successor to connect."""
+        await self._taken_up.wait()
+        with suppress(TimeoutError):
+            async with self._clock.timeout(_SECONDS_TO_CONNECT):
+                while self.is_connecting:
+                    await self._clock.sleep(0.005)
+
+    async def supervise(self) -> None:
+        """Until it is removed."""
+        while not self.is_removed:
+            self._changed.clear()
+            self._taken_up.set()
+            if self.valid and not self.is_paused:
+                await self._run(self.valid)
+            await self._changed.wait()
+        self._taken_up.set()
+
+    def _restart(self) -> None:
+        self._changed.set()
+        self._taken_up.clear()
+        if self._pipeline:
+            self._pipeline.stop()
+
+    async def _run(self, version: Version) -> None:
+        if version is not self._ran:
+            self._begin_afresh(version)
+        pipeline = self._pipeline = self._pipeline_for(version)
+        self._began, self.failure = self._clock.elapsed(), None
+        try:
+            await pipeline.run()
+        except Exception as error:
+            self.failure = describe(error) if isinstance(error, FatalError) else f"{type(error).__name__}: {error}"
+            self._log.error(f"the pipeline has failed: {self.failure}")
+        finally:
+            self._earlier, self._ended, self._pipeline = self.tally, self._clock.elapsed(), None
+
+    def _begin_afresh(self, version: Version) -> None:
+        self._ran, self.since, self.last_error = version, self._clock.now().nanos, None
+        if registry := self._surroundings.registry:
+            registry.forget(self.id)
+
+    def _pipeline_for(self, version: Version) -> Pipeline:
+        assert version.config
+        shared = self._surroundings.context
+        port = ServicePort(self.paths, replace(self._surroundings.http, root_path=""))
+        pipeline = Pipeline(
+            replace(version.config, shutdown_delay=0), data_dir=shared.data_dir, clock=self._clock, log=self._log
+        )
+        pipeline.context = replace(
+            pipeline.context,
+            state=shared.state,
+            metrics=shared.metrics.labelled(stream=self.id),
+            resources=shared.resources | {PORT: port, BOARD: self.board},
+        )
+        return pipeline
+
+    def _note_error(self, text: str) -> None:
+        self.errors += 1
+        self.last_error = text
+
+
+def _overheard(log: Log, on_error: Callable[[str], None]) -> Log:
+    """A log that writes what `log` does, and reports each error whatever the level."""
+
+    def is_written(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.ERROR:
+            on_error(record.getMessage())
+        return record.levelno >= log.logger.level
+
+    logger = logging.Logger(log.logger.name, min(log.logger.level, logging.ERROR))
+    logger.parent = log.logger
+    logger.addFilter(is_written)
+    return Log(logger, log.fields, log.warning_level)

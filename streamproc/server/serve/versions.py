@@ -1,0 +1,159 @@
+"""One version of a pipeline's file: loaded, and checked for what only matters among other pipelines."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from streamproc.config.diagnostics import Diagnostic, Source, Span
+from streamproc.config.loader import Loader
+from streamproc.config.model import Config
+from streamproc.config.nodes import Entries, Node, is_null
+from streamproc.config.portable import resources_of
+from streamproc.config.service import Address
+from streamproc.config.written import WRITTEN
+from streamproc.core.component import Component
+from streamproc.core.fields import walk
+from streamproc.core.input import Input
+from streamproc.engine.scheduling.settings import Scheduled
+from streamproc.server.serve.folder import File
+from streamproc.server.serve.secrecy import Secrecy
+from streamproc.server.serve.tree import parsed
+
+OWN_PREFIXES = frozenset({"api", "assets", "debug", "resources", "streams"})
+"""The first steps of the server's own paths, below which no pipeline can receive."""
+
+_OF_THE_PROCESS = "http", "metrics", "logger", "shutdown_delay"
+_INHERITED = "shutdown_timeout", "error_handling"
+
+
+@dataclass(frozen=True)
+class Version:
+    file: File
+    source: Source
+    root: Node | None
+    secrecy: Secrecy
+    diagnostics: list[Diagnostic]
+    config: Config | None = None
+    """None if it is invalid."""
+    parts: list[object] = field(default_factory=list)
+    """All that it runs, with the resources that it uses."""
+    claims: dict[str, Span] = field(default_factory=dict)
+    """What no other pipeline may use, in words."""
+    is_outclaimed: bool = False
+    """Whether it is invalid only because another pipeline has one of `claims`."""
+
+    @property
+    def schedules(self) -> list[Scheduled]:
+        found = [part for part in self.parts if isinstance(part, Scheduled) and isinstance(part, Input)]
+        inner = {part for each in found for part in walk(each) if isinstance(part, Scheduled) and part is not each}
+        return [each for each in found if each not in inner]
+
+    def has(self, kind: str, name: str) -> bool:
+        return any(isinstance(part, Component) and (part.kind, part.name) == (kind, name) for part in self.parts)
+
+    def among(self, holders: dict[str, str]) -> "Version":
+        """This version, or an invalid one if `holders` gives another pipeline for any of its claims."""
+        clashes = [
+            Diagnostic(span, f'{claim} is also used by the pipeline "{holders[claim]}"', "give each its own")
+            for claim, span in self.claims.items()
+            if claim in holders
+        ]
+        if not clashes:
+            return self
+        return replace(self, config=None, diagnostics=[*clashes, *self.diagnostics], is_outclaimed=True)
+
+
+def load_version(id: str, file: File, loader: Loader, folder: Path) -> Version:
+    """It may take a while, so call it in a thread."""
+    text, problem = decoded(file)
+    if problem:
+        return unreadable(file, problem)
+    source = Source(file.name, text)
+    root, loaded = parsed(source, loader.environment), loader.load_text(text, file.name, folder)
+    diagnostics, config = loaded.diagnostics, loaded.config
+    if not isinstance(root, Entries):
+        return Version(file, source, root, Secrecy(source, [root], []), diagnostics)
+    diagnostics += _block_problems(root, config)
+    components = _in_use(config, loader.shared) if config else []
+    parts = list(walk(components))
+    diagnostics += _path_problems(id, parts, root)
+    secrecy = Secrecy(source, [root, *(WRITTEN[each].node for each in components if each in WRITTEN)], components)
+    diagnostics.sort(key=lambda found: (found.span.line, found.span.column))
+    if config is None or any(found.severity == "error" for found in diagnostics):
+        return Version(file, source, root, secrecy, diagnostics)
+    inherited = {name: getattr(loader.shared or config, name) for name in _INHERITED if name not in root.entries}
+    own = [part for part in parts if isinstance(part, Component) and _span_of(part).source.name == file.name]
+    claims = {claim: _span_of(part) for part in own if (claim := _claim_of(part))}
+    return Version(file, source, root, secrecy, diagnostics, replace(config, **inherited), parts, claims)
+
+
+def unreadable(file: File, problem: str) -> Version:
+    source = Source(file.name, decoded(file)[0])
+    return Version(file, source, None, Secrecy(source, [], []), [Diagnostic(Span(source), problem)])
+
+
+def decoded(file: File) -> tuple[str, str]:
+    """Its text, or else what is wrong with it."""
+    try:
+        return file.data.decode("utf-8-sig"), file.problem
+    except UnicodeDecodeError as error:
+        line = file.data.count(b"\n", 0, error.start) + 1
+        return "", f"the config is not UTF-8 text (line {line}); save it with the encoding UTF-8"
+
+
+def _in_use(config: Config, shared: Config | None) -> list[Component]:
+    """The config's own components, and the shared resources that they use."""
+    others = set(_resources(shared)) if shared else set()
+    flow = [config.input, config.buffer, *config.pipeline.processors, config.output, *_resources(config)]
+    own = [each for each in flow if each and each not in others]
+    return list(dict.fromkeys([*own, *resources_of(own, config)]))
+
+
+def _resources(config: Config) -> list[Component]:
+    return [each for name, resources in vars(config).items() if name.endswith("_resources") for each in resources]
+
+
+def _block_problems(root: Entries, config: Config | None) -> Iterator[Diagnostic]:
+    for end, default in ("input", "stdin"), ("output", "stdout"):
+        if end not in root.entries or is_null(root.entries[end][1]):
+            hint = f"add one; the server's own {default} is used only if it is named: {default}: {{}}"
+            yield Diagnostic(Span(root.span.source), f"the pipeline has no {end}", hint)
+    for name in _OF_THE_PROCESS:
+        if name in root.entries:
+            message = f'"{name}" belongs to the whole server, and has no effect in one of its pipelines'
+            # Without its login or its certificate, an input would be more open than its config says.
+            http = config.http if config and name == "http" else None
+            guards = http and (http.basic_auth.enabled or http.cert_file)
+            hint = "move it to the config given with -c"
+            yield Diagnostic(root.entries[name][0].span, message, hint, "error" if guards else "warning")
+
+
+def _path_problems(id: str, parts: list[object], root: Entries) -> Iterator[Diagnostic]:
+    if id in OWN_PREFIXES and any(isinstance(part, Address) and not part.source for part in parts):
+        message = f"/{id}/ belongs to the server, so this pipeline cannot receive there"
+        span = root.entries["input"][0].span if "input" in root.entries else root.span
+        yield Diagnostic(span, message, "rename the pipeline, or give http_server an address")
+
+
+def _claim_of(part: Component) -> str | None:
+    """Saved state goes by these names and not by the pipeline's, so that a file keeps it when it is run alone."""
+    if isinstance(part, Scheduled) and part.label:
+        return f'the schedule label "{part.label}"'
+    match part.kind, part.name:
+        case "buffer", "sqlite":
+            return f"the buffer file {Path(vars(part)['path']).absolute()}"
+        case "input", "file_tail":
+            label = f'the label "{part.label}"' if part.label else "no label"
+            return f"a file_tail of {Path(vars(part)['path']).absolute()} with {label}"
+        case "input", "stdin":
+            return "stdin"
+    return None
+
+
+def _span_of(part: Component) -> Span:
+    if (written := WRITTEN.get(part)) is None:
+        return Span(Source("", ""))
+    node = written.node
+    if isinstance(node, Entries) and node.entries:
+        return node.entries["label"][1].span if part.label else next(iter(node.entries.values()))[0].span
+    return node.span

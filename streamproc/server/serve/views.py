@@ -1,0 +1,146 @@
+"""Pipelines as the API shows them to one role."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import isnan
+from typing import Any, TypeAlias
+
+from streamproc.config.diagnostics import Diagnostic, Source
+from streamproc.core.component import Component
+from streamproc.core.durations import format_duration
+from streamproc.core.fields import walk
+from streamproc.core.values import NANOS, Timestamp
+from streamproc.engine.scheduling.settings import Scheduled
+from streamproc.server.registry import Registry
+from streamproc.server.series import Histogram, Summary
+from streamproc.server.serve.access import Role
+from streamproc.server.serve.history import History
+from streamproc.server.serve.secrecy import MASK, WITHHELD
+from streamproc.server.serve.stream import Stream
+from streamproc.server.serve.tree import as_typed, parsed, path_at
+from streamproc.server.serve.versions import Version
+from streamproc.store.schedules import RunRecord
+
+Json: TypeAlias = dict[str, Any]
+
+_UNCHECKED = "# The text of an invalid file is hidden from viewers, since its secrets cannot be told from the rest.\n"
+
+
+@dataclass(frozen=True)
+class View:
+    role: Role
+    history: History
+    environment: Mapping[str, str]
+
+    def status(self, stream: Stream) -> Json:
+        latest, valid, tally = stream.latest, stream.valid, stream.tally
+        config = valid.config if valid else None
+        return {
+            "id": stream.id,
+            "version": latest.file.version,
+            "state": stream.state,
+            "active": stream.is_active,
+            "uptime": stream.uptime,
+            "uptime_str": format_duration(round(stream.uptime, 3)),
+            "error": self._cause(stream),
+            "diagnostics": self.diagnostics(latest),
+            "input": _outline(config.input) if config else "",
+            "output": _outline(config.output) if config else "",
+            "received": tally.read,
+            "sent": tally.written,
+            "errors": stream.errors,
+            "last_error": stream.last_error and self._error(stream.last_error, stream.speaker),
+            "schedules": [self._schedule(stream, each) for each in valid.schedules] if valid else [],
+        }
+
+    def details(self, stream: Stream) -> Json:
+        latest = stream.latest
+        masked = latest.secrecy.masked_text() if latest.parts else _UNCHECKED
+        root = parsed(Source("", masked), {})
+        text = masked if self.role is Role.viewer else latest.source.text
+        return self.status(stream) | {"config": as_typed(root) if root else {}, "yaml": text}
+
+    def diagnostics(self, version: Version) -> list[Json]:
+        return [self._diagnostic(found, version) for found in version.diagnostics]
+
+    def run(self, stream: Stream, run: RunRecord) -> Json:
+        # An earlier version may have had secrets that this one has not.
+        is_of_earlier_version = self.role is Role.viewer and run.started < stream.since
+        error = run.error and (WITHHELD if is_of_earlier_version else self._error(run.error, stream.speaker))
+        return {
+            "schedule": self._name(run.schedule, stream),
+            "kind": run.kind,
+            "window_start": _time(run.window_start),
+            "window_end": _time(run.window_end),
+            "attempt": run.attempt,
+            "status": run.status,
+            "messages": run.messages,
+            "started": _time(run.started),
+            "finished": _time(run.finished),
+            "error": error or None,
+        }
+
+    def stats(self, stream: Stream, registry: Registry | None) -> Json:
+        stats: Json = {"uptime_ns": round(stream.uptime * NANOS)}
+        for name, labels, series in registry.series_of(stream.id) if registry else ():
+            pairs = ",".join(f'{key}="{self._label(key, value, stream)}"' for key, value in sorted(labels.items()))
+            value: object = series.value
+            if isinstance(series, Summary | Histogram):
+                quantiles = [(more["quantile"], each) for _, more, each in series.parts() if "quantile" in more]
+                value = {f"p{float(share) * 100:g}": 0 if isnan(each) else each for share, each in quantiles}
+            stats[f"{self._name(name, stream)}{{{pairs}}}"] = value
+        return stats
+
+    def _cause(self, stream: Stream) -> str | None:
+        if stream.state == "invalid":
+            first = next(found for found in stream.latest.diagnostics if found.severity == "error")
+            kept = "; the version before it is still running" if stream.is_active else ""
+            return f"line {first.span.line + 1}: {self._error(first.message, stream.latest)}{kept}"
+        return stream.failure and self._error(stream.failure, stream.speaker)
+
+    def _diagnostic(self, found: Diagnostic, version: Version) -> Json:
+        span, message = found.span, self._error(found.message, version)
+        end = max((span.line, span.column), (span.end_line, span.end_column))
+        shown: Json = found.as_json() | {"end_line": end[0] + 1, "end_column": end[1] + 1, "message": message}
+        shown["hint"] = "" if message == WITHHELD else self._error(found.hint, version)
+        is_placed = span.source.name == version.source.name and end != (0, 0)
+        if is_placed and message != WITHHELD and (path := path_at(version.root, span)):
+            shown["path"] = path
+        return shown
+
+    def _schedule(self, stream: Stream, schedule: Scheduled) -> Json:
+        controls, last = stream.board.schedules.get(schedule.state_name), self.history.last_run(stream, schedule)
+        return {
+            "name": self._name(schedule.state_name, stream),
+            "description": schedule.describe(),
+            "next_run": _time(controls.next_run()) if controls else None,
+            "last_run": last and self.run(stream, last),
+        }
+
+    def _error(self, text: str, version: Version) -> str:
+        return version.secrecy.error(text, self.environment) if self.role is Role.viewer else text
+
+    def _name(self, text: str, stream: Stream) -> str:
+        if self.role is not Role.viewer:
+            return text
+        return (stream.valid or stream.latest).secrecy.name(stream.speaker.secrecy.name(text))
+
+    def _label(self, key: str, value: str, stream: Stream) -> str:
+        if key in ("stream", "path"):
+            return value
+        is_computed = key != "label" and self.role is Role.viewer and stream.speaker.secrecy.can_be_quoted
+        return MASK if is_computed else self._name(value, stream)
+
+
+def _outline(end: Component | None) -> str:
+    """Such as `scheduled > query`, or `broker > file, kafka`."""
+    if end is None:
+        return ""
+    inner = [part for part in walk(list(vars(end).values())) if isinstance(part, Component) and part.kind == end.kind]
+    nested = {part for each in inner for part in walk(list(vars(each).values())) if isinstance(part, Component)}
+    children = ", ".join(dict.fromkeys(_outline(each) for each in inner if each not in nested))
+    return f"{end.name} > {children}" if children else end.name
+
+
+def _time(nanos: int | None) -> str | None:
+    return None if nanos is None else str(Timestamp(nanos))
