@@ -19,6 +19,9 @@ class Patience:
     delays: Callable[[], Iterable[float]] = _USUAL_DELAYS
     """The pause before each further attempt at any other failure. When they run out, it is reported."""
 
+    insists: bool = False
+    """Whether a failure that can mend is only ever tried again, wherever it is reported."""
+
 
 class GaveUp(Exception):
     """A write failed as often as `patience` allows."""
@@ -29,4 +32,4 @@ class GaveUp(Exception):
 
 
 NONE = Patience(takes_back=lambda error: True)
-ENDLESS = Patience(takes_back=lambda error: False)
+ENDLESS = Patience(takes_back=lambda error: False, insists=True)

@@ -1,19 +1,24 @@
 """One input or one output, used from several places."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from streamproc.core.chunk import Chunk
 from streamproc.core.component import Component
-from streamproc.core.context import Context, Tally
-from streamproc.core.errors import FatalError
+from streamproc.core.context import Context
+from streamproc.core.errors import FatalError, Undeliverable
+from streamproc.core.follower import Delivery, Follower
 from streamproc.core.input import Input, run_input
 from streamproc.core.output import Output, attach_output
+from streamproc.core.patience import ENDLESS, Patience
 from streamproc.core.sink import Flush, Relay, Shared, Sink
 from streamproc.core.stop import Stop
-from streamproc.core.tasks import in_background
+from streamproc.core.tasks import in_background, task_group
+
+_UNLESS_UNDELIVERABLE = Patience(takes_back=lambda error: isinstance(error, Undeliverable), insists=True)
 
 
 @dataclass
@@ -69,23 +74,70 @@ class SharedInput:
 class _Writer(Relay):
     """Keeps one writer's end from the output, for as long as others may still write."""
 
-    def __init__(self, sink: Sink, all_writers: "set[_Writer]", tally: Tally | None) -> None:
+    def __init__(self, sink: Sink, all_writers: "set[_Writer]") -> None:
         super().__init__(sink)
         self._all_writers = all_writers
-        self._tally = tally
         self.has_ended = False
-
-    async def send(self, chunk: Chunk) -> None:
-        count = len(chunk)
-        await self.sink.send(chunk)
-        if self._tally:
-            self._tally.written += count
 
     async def flush(self, flush: Flush) -> None:
         self.has_ended |= flush.final
         if flush.final and not all(writer.has_ended for writer in self._all_writers):
             flush = Flush(can_wait=True)
         await self.sink.flush(flush)
+
+
+class _Accounted(Follower):
+    """Stands between a pipeline and an output that other pipelines use too.
+
+    A message that can never be written comes back to fail its own pipeline, instead of breaking the output for all.
+    """
+
+    def __init__(self, sink: Sink, context: Context) -> None:
+        super().__init__(sink, context)
+        self._sizes: dict[Delivery, int] = {}
+
+    def patience(self, senders: Patience) -> Patience:
+        return _UNLESS_UNDELIVERABLE if senders is ENDLESS else senders
+
+    def begin(self, chunk: Chunk) -> Delivery:
+        delivery = super().begin(chunk)
+        self._sizes[delivery] = len(chunk)
+        return delivery
+
+    def on_settled(self, delivery: Delivery) -> None:
+        self.context.tally.written += self._sizes.pop(delivery) - len(delivery.failures)
+        super().on_settled(delivery)
+
+    async def follow_up(self, deliveries: list[Delivery]) -> None:
+        for delivery in deliveries:
+            delivery.report(delivery.failures)
+            delivery.finish()
+
+
+class _Detached(Relay):
+    """Calls the output in its own tasks, so that a writer that fails cancels no write of another's messages."""
+
+    def __init__(self, sink: Sink, tasks: asyncio.TaskGroup) -> None:
+        super().__init__(sink)
+        self._tasks = tasks
+
+    async def send(self, chunk: Chunk) -> None:
+        await self._call(self.sink.send(chunk))
+
+    async def flush(self, flush: Flush) -> None:
+        await self._call(self.sink.flush(flush))
+
+    async def _call(self, call: Coroutine[Any, Any, None]) -> None:
+        try:
+            task = self._tasks.create_task(call)
+        except RuntimeError:
+            call.close()
+        else:
+            await asyncio.wait([task])
+            if not task.cancelled() and task.exception() is None:
+                return
+        # The output has broken, and the writer is about to be cancelled with the cause.
+        await asyncio.Event().wait()
 
 
 class _WritersStop(Stop):
@@ -144,8 +196,8 @@ class _Opening:
     async def _keep_open(self, output: Output, context: Context) -> Exception | None:
         """A failure is for the writers. In the task group it would end pipelines that never used this output."""
         try:
-            async with attach_output(output, context) as sink:
-                self._sink = Shared(sink)
+            async with attach_output(output, context) as sink, task_group() as tasks:
+                self._sink = _Detached(Shared(sink), tasks)
                 self._opened.set()
                 await self.unused.wait()
         except Exception as failure:
@@ -167,15 +219,15 @@ class SharedOutput:
     @asynccontextmanager
     async def attach(self, context: Context) -> AsyncIterator[Sink]:
         opening = await self._opening_for(context)
-        # The output counts what it writes in its own context, which several pipelines cannot all have.
-        tally = None if context.tally is self._context.tally else context.tally
+        is_own = context.config is self._context.config
         opening.users += 1
         with opening.stop.joined_by(context.stop):
             try:
                 async with in_background(opening.watch()):
-                    opening.writers.add(writer := _Writer(await opening.sink(), opening.writers, tally))
+                    opening.writers.add(writer := _Writer(await opening.sink(), opening.writers))
                     try:
-                        yield writer
+                        async with nullcontext(writer) if is_own else _Accounted(writer, context).following() as sink:
+                            yield sink
                     finally:
                         opening.writers.remove(writer)
             except BaseException:

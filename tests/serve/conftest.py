@@ -12,8 +12,9 @@ FILES = {
     "shared.yaml": """
         output_resources:
           - {label: archive, file: {path: archive.txt}}
-          - label: brittle
-            scheduled: {every: 50ms, on_error: stop, output: {reject: no}}
+          - label: by_name
+            broker: {batching: {count: 2}, outputs: [{file: {path: 'named/${! content() }'}}]}
+          - {label: broken, file: {path: general.yaml/not-a-folder}}
     """,
     "policy.yaml": "disable_plugins: [python]",
     "vars.env": "API_HOST=internal-name.invalid\nSHORT=zq9\n",

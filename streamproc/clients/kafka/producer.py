@@ -18,7 +18,6 @@ from streamproc.clients.kafka.outgoing import Encoder
 from streamproc.clients.kafka.partitioners import Outgoing, Partitioner
 from streamproc.clients.kafka.topics import Place
 from streamproc.clients.kafka.writing import WritesKafka
-from streamproc.core.patience import ENDLESS
 from streamproc.core.tasks import task_group
 from streamproc.plugin import Chunk, Context, Failures, FatalError, PartlyFailed, Undeliverable
 
@@ -82,7 +81,7 @@ class Producer:
         job = _Job(failures, self._encoder.records(chunk, failures))
         try:
             with ExitStack() as outage:
-                await self._see_through(job, chunk.ack.patience is ENDLESS, outage)
+                await self._see_through(job, chunk.ack.patience.insists, outage)
         finally:
             for lane in job.lanes:
                 if lane.batch is not None:

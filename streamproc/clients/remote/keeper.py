@@ -151,7 +151,7 @@ class Keeper(Sink):
         return bool(self._onward and flush.run and flush.run not in self._ended_runs and not flush.run.failed)
 
     def _wants_to_know(self, senders: patience.Patience) -> bool:
-        return self._reports_loss and senders is not patience.ENDLESS
+        return self._reports_loss and not senders.insists
 
     async def _submit(self, job: _Kept | Flush) -> None:
         done = asyncio.Event()

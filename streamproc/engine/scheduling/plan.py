@@ -68,10 +68,10 @@ class Plan:
         # down do not.
         if self._schedule.period or not (self._has_run or tick == first or first >= self._up_since):
             start = self._calendar.window_start(tick)
-            was_begun_early = start < self._covered_until < tick and not self._overlaps(tick)
-            return Window(self._covered_until if was_begun_early else start, tick)
-        last = self.position.last
-        return Window(self._calendar.window_start(first) if last is None else last, tick)
+        else:
+            start = self._calendar.window_start(first) if self.position.last is None else self.position.last
+        was_begun_early = start < self._covered_until < tick and not self._overlaps(tick)
+        return Window(self._covered_until if was_begun_early else start, tick)
 
     def window_now(self, now: int) -> Window | None:
         """As much of the next window as has passed, if any has. Its tick is left the rest."""
