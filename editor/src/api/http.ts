@@ -1,0 +1,36 @@
+import { token } from "./token";
+import type { Diagnostic } from "./types";
+
+export class ApiError extends Error {
+  constructor(
+    message: string,
+    readonly status = 0,
+    readonly diagnostics: Diagnostic[] = [],
+  ) {
+    super(message);
+  }
+
+  static from(error: unknown): ApiError {
+    return error instanceof ApiError ? error : new ApiError(error instanceof Error ? error.message : String(error));
+  }
+}
+
+/** Fires "refused" when the server does not know the token. */
+export const logins = new EventTarget();
+
+export async function request(
+  method: string,
+  path: string,
+  body?: string,
+  headers: Record<string, string> = {},
+): Promise<string> {
+  const authorization = `Bearer ${token()}`;
+  const response = await fetch(path, { method, body, headers: { ...headers, authorization }, cache: "no-store" }).catch(
+    () => Promise.reject(new ApiError("The server cannot be reached.")),
+  );
+  if (response.ok) return response.text();
+  if (response.status === 401) logins.dispatchEvent(new Event("refused"));
+  // A proxy in between may answer with a page of its own.
+  const refusal: { error?: string; diagnostics?: Diagnostic[] } = await response.json().catch(() => ({}));
+  throw new ApiError(refusal.error ?? `The server answered ${response.status}.`, response.status, refusal.diagnostics);
+}

@@ -1,0 +1,96 @@
+/** What the server answers. */
+
+export type Role = "viewer" | "editor" | "admin";
+
+export interface Me {
+  role: Role;
+  version: string;
+}
+
+export interface Diagnostic {
+  line: number;
+  column: number;
+  end_line?: number;
+  end_column?: number;
+  severity: "error" | "warning";
+  message: string;
+  hint: string;
+}
+
+export type State = "starting" | "running" | "paused" | "finished" | "failed" | "invalid";
+
+export interface Attempt {
+  started: string;
+  finished: string | null;
+  status: string;
+  messages: number;
+  error: string | null;
+}
+
+export interface Run extends Attempt {
+  schedule: string;
+  kind: string;
+  window_start: string;
+  window_end: string;
+  attempt: number;
+}
+
+export interface Status {
+  id: string;
+  version: string;
+  state: State;
+  error: string | null;
+  diagnostics: Diagnostic[];
+  input: string | null;
+  output: string | null;
+  received: number;
+  sent: number;
+  errors: number;
+  last_error: string | null;
+  schedules: { name: string; description: string; next_run: string | null; last_run: Attempt | null }[];
+}
+
+export interface Stored extends Status {
+  yaml: string;
+}
+
+export interface Stream {
+  name: string;
+  kind: "stream" | "table";
+  rows: number;
+  first: string | null;
+  last: string | null;
+  fields: { name: string; type: string }[];
+}
+
+export interface Window {
+  from?: string;
+  to?: string;
+}
+
+/** Numbers in a row are kept as they were spelled. */
+export type Row = Record<string, unknown>;
+
+export interface Result {
+  columns: string[];
+  rows: Row[];
+  truncated: boolean;
+  took_ms: unknown;
+  warnings: string[];
+}
+
+export interface Forecast {
+  description: string;
+  runs: { time: string; starts: string; window_start: string; window_end: string }[];
+  over: boolean;
+  warnings: string[];
+}
+
+export interface FunctionTest {
+  language: "bloblang" | "vrl";
+  source: string;
+  mutation?: boolean;
+  rows: unknown[];
+}
+
+export type Outcome = { output: unknown } | { dropped: true } | { error: string };

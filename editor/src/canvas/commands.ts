@@ -1,0 +1,46 @@
+/** What can be done to the selected node or link. The toolbar and the keyboard share this list. */
+
+import { ArrowDown, ArrowUp, Cable, Pencil, Trash2, Unlink, type LucideIcon } from "lucide-react";
+import { linkId, swapPartner, swapped, withoutLink, withoutStep, type Direction, type Graph } from "../pipeline/graph";
+
+export interface Command {
+  label: string;
+  icon: LucideIcon;
+  /** As in `aria-keyshortcuts`. */
+  keys: string[];
+  /** Missing where the command does not apply just now. */
+  run?: () => void;
+}
+
+export interface Actions {
+  change(graph: Graph): void;
+  /** A change that takes the selected thing away. */
+  remove(graph: Graph): void;
+  open(id: string): void;
+  connect(id: string): void;
+}
+
+const DELETE = ["Delete", "Backspace"];
+
+export function commandsFor(id: string | undefined, graph: Graph, actions: Actions, readOnly: boolean): Command[] {
+  const link = graph.links.find((each) => linkId(each) === id);
+  if (link && !readOnly) {
+    return [{ label: "Delete link", icon: Unlink, keys: DELETE, run: () => actions.remove(withoutLink(graph, link)) }];
+  }
+  const step = graph.steps.find((each) => each.id === id);
+  if (!step) return [];
+
+  const move = (direction: Direction) => {
+    const partner = swapPartner(graph, step.id, direction);
+    return partner ? () => actions.change(swapped(graph, step.id, partner)) : undefined;
+  };
+  const open = { label: "Settings", icon: Pencil, keys: ["Enter"], run: () => actions.open(step.id) };
+  if (readOnly) return [open];
+  return [
+    open,
+    { label: "Links", icon: Cable, keys: ["c"], run: () => actions.connect(step.id) },
+    { label: "Move earlier", icon: ArrowUp, keys: ["Alt+ArrowUp"], run: move("up") },
+    { label: "Move later", icon: ArrowDown, keys: ["Alt+ArrowDown"], run: move("down") },
+    { label: "Delete node", icon: Trash2, keys: DELETE, run: () => actions.remove(withoutStep(graph, step.id)) },
+  ];
+}

@@ -1,0 +1,51 @@
+/** A draft, as the nodes and edges of React Flow. */
+
+import { MarkerType, type Edge } from "@xyflow/react";
+import type { Problem } from "../code/problems";
+import { identify, KINDS, type Identity } from "../nodes/identity";
+import { stepAt, type Draft } from "../pipeline/draft";
+import { linkId } from "../pipeline/graph";
+import { NODE } from "../pipeline/layout";
+import { Doc } from "../yaml/document";
+import type { StepNode } from "./StepNode";
+
+/** Each step's identity, and a name that no other has. */
+export type Names = Map<string, { identity: Identity; name: string }>;
+
+export function namesOf({ graph, base }: Draft): Names {
+  const seen = new Map<string, number>();
+  return new Map(
+    graph.steps.map(({ id, kind, piece }) => {
+      const identity = identify(Doc.of(piece, base.anchors).value, kind);
+      const name = `${identity.title} ${KINDS[kind].toLowerCase()}`;
+      const count = (seen.get(name) ?? 0) + 1;
+      seen.set(name, count);
+      return [id, { identity, name: count > 1 ? `${name} ${count}` : name }];
+    }),
+  );
+}
+
+export function nodesOf(draft: Draft, names: Names, problems: Problem[]): StepNode[] {
+  const owners = problems.map(({ from }) => stepAt(draft, draft.doc.pathAt(from)));
+  return draft.graph.steps.map(({ id, kind, position }) => {
+    const { identity, name } = names.get(id)!;
+    const data = {
+      kind,
+      identity,
+      isLoose: !draft.paths.has(id),
+      problems: problems.filter((_, index) => owners[index] === id),
+    };
+    return { id, type: "step", position, ...NODE, measured: NODE, ariaLabel: name, data };
+  });
+}
+
+export function edgesOf({ graph, paths }: Draft, names: Names): Edge[] {
+  return graph.links.map((link) => ({
+    id: linkId(link),
+    source: link.from,
+    target: link.to,
+    className: paths.has(link.from) && paths.has(link.to) ? undefined : "loose",
+    ariaLabel: `Link from ${names.get(link.from)!.name} to ${names.get(link.to)!.name}`,
+    markerEnd: { type: MarkerType.ArrowClosed, color: "var(--link)", width: 16, height: 16 },
+  }));
+}

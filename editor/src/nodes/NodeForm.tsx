@@ -1,0 +1,85 @@
+import { FieldView, Fields } from "../forms/Fields";
+import { useForm } from "../forms/form";
+import type { Kind } from "../pipeline/graph";
+import { componentSchema } from "../schema/components";
+import { fieldOf } from "../schema/field";
+import { useSchema } from "../session";
+import { Prose } from "../ui/Prose";
+import { Notice } from "../ui/States";
+import { ConditionForm } from "./ConditionForm";
+import { RemoteForm, StoreForm } from "./Destinations";
+import { FunctionForm } from "./FunctionForm";
+import { functionIn } from "./functions";
+import { identify } from "./identity";
+import { QueryForm } from "./QueryForm";
+import { ScheduleForm } from "./ScheduleForm";
+import type { Query } from "./surroundings";
+
+interface Props {
+  kind: Kind;
+  /** The query whose rows reach this node. */
+  query: Query | undefined;
+  /** The label for a new schedule. */
+  label: string;
+}
+
+export function NodeForm({ kind, query, label }: Props) {
+  const help =
+    kind === "input"
+      ? "Names it in logs and metrics. A schedule saves its position under it."
+      : "Names it in logs and metrics.";
+  const main = (
+    <div className="stack">
+      <Component kind={kind} query={query} />
+      <FieldView path={["label"]} schema={{ type: "string" }} label="Label" help={help} />
+    </div>
+  );
+  if (kind !== "input") return main;
+  return (
+    <div className="source-form">
+      {main}
+      <ScheduleForm label={label} />
+    </div>
+  );
+}
+
+/** The common components have forms of their own. Every other one's comes from the schema. */
+function Component({ kind, query }: Omit<Props, "label">) {
+  const root = useSchema();
+  const { value } = useForm().doc;
+  const { name, path } = identify(value, kind);
+  const schema = componentSchema(root, kind, name);
+  const program = kind === "processor" && functionIn(value);
+
+  if (program) return <FunctionForm node={program} query={query} />;
+  if (!schema && !name && path.length > 1) {
+    return <FieldView path={path.slice(0, -1)} schema={{ $ref: "#/$defs/input" }} label="Source" required />;
+  }
+  if (!schema)
+    return (
+      <Notice tone="warning">
+        The server has no {kind} named “{name}”. It can be edited as YAML.
+      </Notice>
+    );
+  switch (`${kind}:${name}`) {
+    case "input:query":
+    case "input:promql":
+      return <QueryForm path={path} schema={schema} />;
+    case "processor:condition":
+      return <ConditionForm path={path} query={query} />;
+    case "output:stream":
+    case "output:table":
+      return <StoreForm path={path} schema={schema} />;
+    case "output:http_client":
+      return <RemoteForm path={path} schema={schema} />;
+  }
+  if (fieldOf(schema, root).type !== "object") return <FieldView path={path} schema={schema} label={name} required />;
+  return (
+    <>
+      <p className="muted">
+        <Prose text={schema.description ?? ""} />
+      </p>
+      <Fields key={name} path={path} schema={schema} />
+    </>
+  );
+}

@@ -1,0 +1,104 @@
+import { useRef } from "react";
+import { Fields, useFields } from "../forms/Fields";
+import { useForm } from "../forms/form";
+import { componentSchema } from "../schema/components";
+import { fieldOf } from "../schema/field";
+import { useSchema } from "../session";
+import { Segments } from "../ui/Segments";
+import { remove, set } from "../yaml/edit";
+import { entriesOf, type Entries } from "../yaml/value";
+import { NextRuns } from "./NextRuns";
+import { RecurrenceForm } from "./RecurrenceForm";
+import { EVERY_FIVE_MINUTES, scheduled, unscheduled } from "./schedules";
+
+const PATH = ["scheduled"];
+const MODES = { every: "Interval", cron: "Cron", recurrence: "Recurrence" };
+type Mode = keyof typeof MODES;
+
+const OWN_FIELDS: Record<Mode, string[]> = {
+  every: ["every", "align"],
+  cron: ["cron", "match_days"],
+  recurrence: ["recurrence"],
+};
+const SHARED = ["period", "delay", "timezone", "catch_up"];
+const ZONES = ["UTC", ...Intl.supportedValuesOf("timeZone")];
+
+/** Any source can be put on a schedule. */
+export function ScheduleForm({ label }: { label: string }) {
+  const { doc, change, readOnly } = useForm();
+  const isOn = doc.get(PATH) !== undefined;
+  return (
+    <section className="stack" aria-label="Schedule">
+      <label className="switch">
+        <input
+          type="checkbox"
+          role="switch"
+          checked={isOn}
+          disabled={readOnly}
+          onChange={() => change((doc) => (isOn ? unscheduled(doc) : scheduled(doc, label)))}
+        />
+        Run on a schedule
+      </label>
+      {isOn ? (
+        <Settings />
+      ) : (
+        <p className="help">
+          Without a schedule, the source is read once, from when the pipeline starts until it ends.
+        </p>
+      )}
+    </section>
+  );
+}
+
+function Settings() {
+  const root = useSchema();
+  const { doc, change, readOnly } = useForm();
+  const schema = componentSchema(root, "input", "scheduled") ?? {};
+  const described = fieldOf(schema, root);
+  const field = useFields({ path: PATH, schema });
+  const { input: _, ...given } = entriesOf(doc.get(PATH));
+  const mode = (Object.keys(MODES) as Mode[]).find((name) => given[name] !== undefined) ?? "every";
+  const setAside = useRef<Record<Mode, Entries>>({
+    every: EVERY_FIVE_MINUTES,
+    cron: { cron: "0 * * * *" },
+    recurrence: { recurrence: { repeat: "daily" } },
+  });
+
+  function switchTo(other: Mode) {
+    setAside.current[mode] = Object.fromEntries(
+      Object.entries(given).filter(([name]) => OWN_FIELDS[mode].includes(name)),
+    );
+    change((doc) => {
+      const above = Object.keys(entriesOf(doc.get(PATH)));
+      for (const [name, value] of Object.entries(setAside.current[other]))
+        doc = set(doc, [...PATH, name], value, above);
+      return OWN_FIELDS[mode].reduce((rest, name) => remove(rest, [...PATH, name]), doc);
+    });
+  }
+
+  return (
+    <>
+      <Segments label="Kind of schedule" options={MODES} value={mode} disabled={readOnly} onChange={switchTo} />
+      <div className="columns">
+        {mode === "every" && field("every", "Every", { required: true, placeholder: "30s, 5m, 1h, 1d", help: "" })}
+        {mode === "every" && field("align", "On round times", { help: "" })}
+        {mode === "cron" && field("cron", "Cron expression", { required: true, placeholder: "*/5 * * * *", help: "" })}
+        {mode === "cron" && field("match_days", "Days must match", { help: "" })}
+        {mode === "recurrence" && described.type === "object" && (
+          <RecurrenceForm path={[...PATH, "recurrence"]} schema={described.properties.recurrence ?? {}} />
+        )}
+        {field("period", "Period", { placeholder: "since the last run", help: "" })}
+        {field("delay", "Delay", { help: "" })}
+        {field("timezone", "Time zone", { suggestions: ZONES, help: "" })}
+        {field("catch_up", "Catch up missed runs", { help: "" })}
+      </div>
+      <NextRuns schedule={given} />
+      <Fields
+        path={PATH}
+        schema={schema}
+        except={[...Object.values(OWN_FIELDS).flat(), ...SHARED, "input"]}
+        more="More schedule settings"
+      />
+    </>
+  );
+}

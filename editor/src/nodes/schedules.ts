@@ -1,0 +1,19 @@
+/** Putting a source under `scheduled`, and taking it out again. */
+
+import { Doc } from "../yaml/document";
+import { remove, set } from "../yaml/edit";
+import { Bare, type Entries } from "../yaml/value";
+
+export const EVERY_FIVE_MINUTES: Entries = { every: "5m", align: new Bare("true") };
+
+/** A schedule saves its position under its label, so one that has none is given `label`. */
+export function scheduled(doc: Doc, label: string): Doc {
+  const input = remove(remove(doc, ["label"]), ["processors"]).piece();
+  return Doc.of({ label: doc.get(["label"]) || label, scheduled: { ...EVERY_FIVE_MINUTES, input } }, doc.outer);
+}
+
+export function unscheduled(doc: Doc): Doc {
+  const child = Doc.of(doc.piece(["scheduled", "input"]), doc.outer);
+  const label = doc.get(["label"]);
+  return label && !child.get(["label"]) ? set(child, ["label"], label, Object.keys(child.value ?? {})) : child;
+}

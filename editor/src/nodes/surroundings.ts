@@ -1,0 +1,40 @@
+/** What a node's form needs to know of the pipeline around it. */
+
+import { api } from "../api/api";
+import type { Result, Window } from "../api/types";
+import { asJson } from "../data/json";
+import type { Draft } from "../pipeline/draft";
+import { reachable } from "../pipeline/graph";
+import { Doc } from "../yaml/document";
+import { entriesOf, textOf, type Value } from "../yaml/value";
+import { identify } from "./identity";
+
+export interface Query {
+  name: string;
+  fields: Value | undefined;
+}
+
+export function runQuery({ name, fields }: Query, window: Window, limit?: number): Promise<Result> {
+  if (name === "promql") return api.promql(asJson(fields), window, limit);
+  return api.query(textOf(entriesOf(fields).sql), window, limit);
+}
+
+/** The query that feeds a step. One that is not connected yet is taken to be fed by any. */
+export function queryAbove({ graph, base }: Draft, id: string): Query | undefined {
+  const above = reachable(graph, [id], "up");
+  const sources = graph.steps.filter(({ kind }) => kind === "input");
+  const feeding = sources.filter((source) => above.has(source.id));
+  for (const { piece } of feeding.length ? feeding : sources) {
+    const doc = Doc.of(piece, base.anchors);
+    const { name, path } = identify(doc.value, "input");
+    if (name === "query" || name === "promql") return { name, fields: doc.get(path) };
+  }
+}
+
+/** The pipeline's id, with a number if a component has that label already. */
+export function freeLabel({ graph }: Draft, pipeline: string): string {
+  const taken = graph.steps.map(({ piece }) => textOf(Doc.of(piece).get(["label"])));
+  let label = pipeline;
+  for (let number = 2; taken.includes(label); number++) label = `${pipeline}.${number}`;
+  return label;
+}
