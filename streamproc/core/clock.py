@@ -26,7 +26,9 @@ class Clock:
         """Until the wall clock shows `instant`, in nanoseconds."""
         # Elapsed time stands still in a suspended machine and ignores a stepped clock, so look again often.
         while (remaining := instant - self.now().nanos) > 0:
-            await self.sleep(min(max(remaining / NANOS, 1e-6), _LONGEST_SLEEP))
+            # All who wait look at the same moments, which wakes the process once for a hundred schedules.
+            next_look = _LONGEST_SLEEP - self.elapsed() % _LONGEST_SLEEP
+            await self.sleep(max(min(remaining / NANOS, next_look), 1e-6))
 
     def timeout(self, seconds: float | None) -> asyncio.Timeout:
         return asyncio.timeout(seconds)

@@ -1,5 +1,6 @@
 """Processors, and the ways to write one."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from inspect import isawaitable
@@ -104,8 +105,11 @@ def rejecting_errors(sink: Sink) -> Sink:
 async def attach_processors(processors: Sequence[Processor], context: Context, sink: Sink) -> AsyncIterator[Sink]:
     """A sink that leads through `processors` to `sink`."""
     async with AsyncExitStack() as stack:
-        for processor in reversed(processors):
+        for count, processor in enumerate(reversed(processors), 1):
             sink = await stack.enter_async_context(_attach(processor, context.within(processor), sink))
+            if count % 8 == 0:
+                # Opening one may compile code, and other pipelines of the process are running meanwhile.
+                await asyncio.sleep(0)
         yield TakingTurns(sink) if must_take_turns(processors, context) else sink
 
 

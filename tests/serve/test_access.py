@@ -59,7 +59,10 @@ def test_pages_of_other_origins_are_refused(host):
     for origin in "http://example.com", "null", "http://127.0.0.1:1":
         refused = host.ask("POST", "/streams/a", IDLE, headers={"Origin": origin})
         assert (refused.status, refused.headers["Access-Control-Allow-Origin"]) == (403, None)
-    host.ok("POST", "/streams/a", IDLE, headers={"Origin": host.url})
+    receiver = "input: {http_server: {cors: {enabled: true, allowed_origins: ['http://a.test']}}}\noutput: {drop: {}}"
+    host.ok("POST", "/streams/a", receiver, headers={"Origin": host.url})
+    for origin, status in ("http://a.test", 200), ("http://b.test", 403):
+        assert host.ask("POST", "/a/post", "x", None, {"Origin": origin}).status == status
 
 
 def test_an_id_cannot_leave_the_folder_or_reach_the_servers_own_files(host):
@@ -86,7 +89,7 @@ def test_a_pipeline_cannot_take_the_servers_paths_or_serve_a_page(host):
         pipeline: {processors: [{mapping: 'root = "<script></script>"'}]}
         output: {sync_response: {}}
     """
-    for id in "streams", "api", "assets":
+    for id in "streams", "api", "assets", "bento":
         assert "belongs to the server" in host.ask("POST", f"/streams/{id}", page % "").json["error"]
     host.create("rival", page % f", address: '{urlsplit(host.url).netloc}'")
     assert "the port is in use" in host.until("rival", state="failed")["error"]
@@ -115,6 +118,7 @@ def test_secrets_and_variables_reach_no_viewer(host):
     to_editor, to_viewer = all_shown_to(EDITOR), all_shown_to(VIEWER)
     assert [each for each in hidden if each not in to_editor] == []
     assert [each for each in hidden if each in to_viewer] == []
+    assert host.ok("GET", "/streams/s")["version"] not in to_viewer
     output = host.ok("GET", "/streams/s", token=VIEWER)["config"]["output"]["http_client"]
     assert output["headers"] == {"X-Api-Key": "********", "Authorization": "Bearer ${SHORT}", "Accept": "text/plain"}
     assert output["url"].endswith("?api_key=********&page=2")

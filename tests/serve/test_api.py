@@ -136,3 +136,20 @@ def test_a_large_body_is_refused(host):
 def test_the_tools_are_mounted(host):
     assert host.ok("POST", "/api/schedule", '{"schedule": {"every": "5m"}}', token=VIEWER)["runs"]
     assert host.ask("POST", "/api/function", "{}", token=VIEWER).status == 403
+
+
+def test_nothing_that_was_accepted_is_lost_between_versions(host):
+    config = "input: {http_server: {}}\noutput: {file: {path: accepted.txt}}\n# "
+    host.create("in", config)
+
+    def send(number):
+        while (status := host.ask("POST", "/in/post", str(number), token=None).status) != 200:
+            assert status == 503
+
+    with ThreadPoolExecutor(4) as pool:
+        sent = [pool.submit(send, number) for number in range(200)]
+        while not sent[-1].done():
+            host.ok("PUT", "/streams/in", config + "again")
+        for each in sent:
+            each.result()
+    assert sorted(map(int, host.lines("accepted.txt"))) == list(range(200))

@@ -3,7 +3,7 @@
 import hashlib
 import hmac
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import IntEnum
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from streamproc.config.diagnostics import Report, Span
 from streamproc.config.document import parse_document
 from streamproc.config.loader import read_source
 from streamproc.config.nodes import Entries, Node, Scalar
+from streamproc.config.service import Cors
 from streamproc.core.errors import FatalError
 from streamproc.server.refusals import Refusal
 
@@ -21,6 +22,8 @@ GUESSABLE = 16
 
 _TOKEN = re.compile(r"[!-~]+")
 _FORM = "write one line for each, as TOKEN: ROLE, where ROLE is viewer, editor or admin"
+_UNQUOTED = ("duplicate key", "this token is given twice"), ("no finished anchor", 'this begins with "*"')
+"""Other words for those of the parser's messages that would quote a token."""
 
 
 class Role(IntEnum):
@@ -46,10 +49,13 @@ class Tokens:
         return matches[0]
 
 
-def is_foreign(request: web.BaseRequest) -> bool:
-    """Whether a page of another site sent it. The scheme is left out, since a proxy in front may end TLS."""
+def check_origin(request: web.BaseRequest, exceptions: Iterable[Cors]) -> None:
+    """Refuse what a page of another site has sent. The scheme is left out, since a proxy in front may end TLS."""
     origin = request.headers.get("Origin")
-    return origin is not None and origin.partition("://")[2].lower() != request.host.lower()
+    if origin is None or origin.partition("://")[2].lower() == request.host.lower():
+        return
+    if not any(cors.allows(origin) for cors in exceptions):
+        raise Refusal(403, "requests from pages of another origin are refused")
 
 
 def read_tokens(path: Path, environment: Mapping[str, str]) -> Tokens:
@@ -64,9 +70,7 @@ def read_tokens(path: Path, environment: Mapping[str, str]) -> Tokens:
     if report.has_errors:
         lines = []
         for found in report.diagnostics:
-            message = "this token is given twice" if found.message.startswith("duplicate key") else found.message
-            if found.message.startswith("no finished anchor"):
-                message = 'this begins with "*"'
+            message = next((plain for start, plain in _UNQUOTED if found.message.startswith(start)), found.message)
             lines.append(f"{path}:{found.span.line + 1}: {message}{'; ' * bool(found.hint)}{found.hint}")
         raise FatalError("\n".join(lines))
     return Tokens(roles)

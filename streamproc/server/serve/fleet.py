@@ -206,10 +206,8 @@ class Fleet:
         await asyncio.to_thread(self._folder.write, version.file)
         # No real stamp is empty, so the next look reads the file, in case somebody else has written it since.
         self._stamps[id] = ()
-        stream = self.find(id)
-        if stream and stream.is_active and stream.valid and stream.valid.file == version.file:
-            stream.latest = stream.valid
-            return stream
+        if self.find(id) is None:
+            (self._pauses / id).unlink(missing_ok=True)
         return self._adopt(id, version)
 
     async def _erase(self, id: str) -> Stream:

@@ -9,11 +9,11 @@ from streamproc.clients.http.routes import Route
 from streamproc.config.service import Http
 from streamproc.core.log import Log
 from streamproc.server.refusals import Refusal
-from streamproc.server.serve.access import Role, Tokens, is_foreign
+from streamproc.server.serve.access import Role, Tokens, check_origin
 from streamproc.server.serve.api import Call, Endpoint
 from streamproc.server.serve.fleet import Fleet
 from streamproc.server.serve.pages import is_page, page
-from streamproc.server.serve.versions import OWN_PREFIXES
+from streamproc.server.serve.versions import own_prefixes
 
 _OPEN = "/ping", "/ready", "/metrics", "/stats"
 _INERT = "sandbox; default-src 'none'; frame-ancestors 'none'"
@@ -24,6 +24,7 @@ class Gate:
     def __init__(self, tokens: Tokens, http: Http, health: Paths, log: Log) -> None:
         self._tokens = tokens
         self._http = http
+        self._own_prefixes = own_prefixes(http)
         self._health = health
         self._log = log
         self._fleet: Fleet | None = None
@@ -53,10 +54,9 @@ class Gate:
     async def _route(self, request: web.BaseRequest) -> web.StreamResponse:
         path = self._below_root(request.path)
         first, slash, rest = path[1:].partition("/")
-        if slash and first not in OWN_PREFIXES:
+        if slash and first not in self._own_prefixes:
             return await self._to_pipeline(request, first, slash + rest)
-        if is_foreign(request) and not (path in _OPEN and self._http.cors.allows(request.headers["Origin"])):
-            raise Refusal(403, "requests from pages of another origin are refused")
+        check_origin(request, [self._http.cors] if path in _OPEN else [])
         if path in _OPEN:
             return await self._health.dispatch(request, path)
         if is_page(path):
@@ -64,11 +64,11 @@ class Gate:
         return await self._to_api(request, path)
 
     def _below_root(self, path: str) -> str:
-        """Every path is also served below `root_path`, unless a pipeline of that name receives there."""
+        """Every path is also served below `root_path`."""
         root = self._http.root_path.rstrip("/")
-        namesake = self._fleet.find(root[1:]) if self._fleet else None
-        is_taken = namesake and namesake.valid and namesake.valid.has("input", "http_server")
-        return path.removeprefix(root) if path.startswith(f"{root}/") and not is_taken else path
+        if not path.startswith(f"{root}/") or any(route.match(path) is not None for route, _ in self._endpoints):
+            return path
+        return path.removeprefix(root)
 
     async def _to_pipeline(self, request: web.BaseRequest, id: str, path: str) -> web.StreamResponse:
         if (stream := self._started().find(id)) is None:
@@ -76,6 +76,7 @@ class Gate:
             if self._started().is_closed:
                 raise Refusal(503, "the server is stopping")
             raise Refusal(404, "nothing is served at this path")
+        check_origin(request, [self._http.cors, *stream.speaker.cors])
         if stream.paths.find(path) is None and (stream.is_connecting or not stream.is_active):
             raise Refusal(503, "the pipeline at this path is not running")
         response = await stream.paths.dispatch(request, path)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from itertools import accumulate
 
 from streamproc.config.diagnostics import Source
@@ -52,6 +53,7 @@ class Secrecy:
         """Whether an error might hold a secret or a variable. It may be there in part, or encoded, so searching the
         error for it would not be enough."""
 
+    @cached_property
     def masked_text(self) -> str:
         text = self._source.text
         starts = [0, *accumulate(map(len, _LINE_ENDS.split(text)))]
@@ -70,8 +72,9 @@ class Secrecy:
         return _without(_without_inline(text), (v for v in environment.values() if len(v) >= _SHORTEST))
 
     def name(self, text: str) -> str:
-        """A label, which a variable may have given."""
-        return MASK if text in self._expanded or text in self._secrets else text
+        """A label or a description, which variables may have given."""
+        values = self._expanded | self._secrets
+        return MASK if text in values else _without(text, (each for each in values if len(each) >= _SHORTEST // 2))
 
     def _is_secret(self, path: tuple[str, ...], scalar: Scalar) -> bool:
         if not scalar.typed or scalar.typed in ("true", "false") or _ONLY_REFERENCE.fullmatch(scalar.typed):

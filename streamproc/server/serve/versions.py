@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from streamproc.config.diagnostics import Diagnostic, Source, Span
@@ -9,7 +10,7 @@ from streamproc.config.loader import Loader
 from streamproc.config.model import Config
 from streamproc.config.nodes import Entries, Node, is_null
 from streamproc.config.portable import resources_of
-from streamproc.config.service import Address
+from streamproc.config.service import Address, Cors, Http
 from streamproc.config.written import WRITTEN
 from streamproc.core.component import Component
 from streamproc.core.fields import walk
@@ -18,9 +19,6 @@ from streamproc.engine.scheduling.settings import Scheduled
 from streamproc.server.serve.folder import File
 from streamproc.server.serve.secrecy import Secrecy
 from streamproc.server.serve.tree import parsed
-
-OWN_PREFIXES = frozenset({"api", "assets", "debug", "resources", "streams"})
-"""The first steps of the server's own paths, below which no pipeline can receive."""
 
 _OF_THE_PROCESS = "http", "metrics", "logger", "shutdown_delay"
 _INHERITED = "shutdown_timeout", "error_handling"
@@ -42,7 +40,11 @@ class Version:
     is_outclaimed: bool = False
     """Whether it is invalid only because another pipeline has one of `claims`."""
 
-    @property
+    @cached_property
+    def cors(self) -> list[Cors]:
+        return [part for part in self.parts if isinstance(part, Cors)]
+
+    @cached_property
     def schedules(self) -> list[Scheduled]:
         found = [part for part in self.parts if isinstance(part, Scheduled) and isinstance(part, Input)]
         inner = {part for each in found for part in walk(each) if isinstance(part, Scheduled) and part is not each}
@@ -63,6 +65,11 @@ class Version:
         return replace(self, config=None, diagnostics=[*clashes, *self.diagnostics], is_outclaimed=True)
 
 
+def own_prefixes(http: Http | None) -> set[str]:
+    """The first steps of the server's own paths, below which no pipeline can receive."""
+    return {"api", "assets", "debug", "resources", "streams", *(http or Http()).root_path.split("/")[1:2]}
+
+
 def load_version(id: str, file: File, loader: Loader, folder: Path) -> Version:
     """It may take a while, so call it in a thread."""
     text, problem = decoded(file)
@@ -76,7 +83,8 @@ def load_version(id: str, file: File, loader: Loader, folder: Path) -> Version:
     diagnostics += _block_problems(root, config)
     components = _in_use(config, loader.shared) if config else []
     parts = list(walk(components))
-    diagnostics += _path_problems(id, parts, root)
+    if id in own_prefixes(loader.shared.http if loader.shared else None):
+        diagnostics += _path_problems(id, parts, root)
     secrecy = Secrecy(source, [root, *(WRITTEN[each].node for each in components if each in WRITTEN)], components)
     diagnostics.sort(key=lambda found: (found.span.line, found.span.column))
     if config is None or any(found.severity == "error" for found in diagnostics):
@@ -129,7 +137,7 @@ def _block_problems(root: Entries, config: Config | None) -> Iterator[Diagnostic
 
 
 def _path_problems(id: str, parts: list[object], root: Entries) -> Iterator[Diagnostic]:
-    if id in OWN_PREFIXES and any(isinstance(part, Address) and not part.source for part in parts):
+    if any(isinstance(part, Address) and not part.source for part in parts):
         message = f"/{id}/ belongs to the server, so this pipeline cannot receive there"
         span = root.entries["input"][0].span if "input" in root.entries else root.span
         yield Diagnostic(span, message, "rename the pipeline, or give http_server an address")

@@ -1,5 +1,7 @@
 """Pipelines as the API shows them to one role."""
 
+import hmac
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import isnan
@@ -23,6 +25,7 @@ from streamproc.store.schedules import RunRecord
 
 Json: TypeAlias = dict[str, Any]
 
+_KEY = secrets.token_bytes()
 _UNCHECKED = "# The text of an invalid file is hidden from viewers, since its secrets cannot be told from the rest.\n"
 
 
@@ -37,7 +40,7 @@ class View:
         config = valid.config if valid else None
         return {
             "id": stream.id,
-            "version": latest.file.version,
+            "version": self._version(latest),
             "state": stream.state,
             "active": stream.is_active,
             "uptime": stream.uptime,
@@ -55,7 +58,7 @@ class View:
 
     def details(self, stream: Stream) -> Json:
         latest = stream.latest
-        masked = latest.secrecy.masked_text() if latest.parts else _UNCHECKED
+        masked = latest.secrecy.masked_text if latest.parts else _UNCHECKED
         root = parsed(Source("", masked), {})
         text = masked if self.role is Role.viewer else latest.source.text
         return self.status(stream) | {"config": as_typed(root) if root else {}, "yaml": text}
@@ -91,6 +94,12 @@ class View:
             stats[f"{self._name(name, stream)}{{{pairs}}}"] = value
         return stats
 
+    def _version(self, version: Version) -> str:
+        if self.role is not Role.viewer or version.secrecy.masked_text == version.source.text:
+            return version.file.version
+        # With the rest of the text and its plain hash, a viewer could try out passwords.
+        return hmac.new(_KEY, version.file.data, "sha256").hexdigest()[:16]
+
     def _cause(self, stream: Stream) -> str | None:
         if stream.state == "invalid":
             first = next(found for found in stream.latest.diagnostics if found.severity == "error")
@@ -112,7 +121,7 @@ class View:
         controls, last = stream.board.schedules.get(schedule.state_name), self.history.last_run(stream, schedule)
         return {
             "name": self._name(schedule.state_name, stream),
-            "description": schedule.describe(),
+            "description": self._name(schedule.describe(), stream),
             "next_run": _time(controls.next_run()) if controls else None,
             "last_run": last and self.run(stream, last),
         }
