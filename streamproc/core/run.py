@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from streamproc.core.fields import Settings
 from streamproc.core.values import Meta, Timestamp
 
 
@@ -37,6 +38,8 @@ class Run:
     """The inputs that were found to be at their end when a stop came."""
     effects: dict[object, Effect] | None = None
     """Outputs add to these, under keys of their own. None unless a scheduled input is waiting for the run's end."""
+    config: Settings | None = None
+    """That of its pipeline, which an output that several pipelines share cannot tell from its own context."""
 
     @property
     def is_labelled(self) -> bool:

@@ -14,6 +14,7 @@ FILES = {
           - {label: archive, file: {path: archive.txt}}
           - label: by_name
             broker: {batching: {count: 2}, outputs: [{file: {path: 'named/${! content() }'}}]}
+          - {label: stored, stream: {name: both}}
           - {label: broken, file: {path: general.yaml/not-a-folder}}
     """,
     "policy.yaml": "disable_plugins: [python]",

@@ -3,6 +3,8 @@
 import json
 from itertools import pairwise
 
+import pytest
+
 from tests.serve.hosting import IDLE, write_files
 from tests.support.running import wait_until
 
@@ -53,6 +55,18 @@ def test_a_failure_in_a_shared_output_ends_only_its_own_pipeline(host):
     host.until("good", state="running", sent=1)
     assert host.lines("named/fine") == ["fine"]
     assert host.ask("GET", "/ready", token=None).status == 200
+
+
+def test_schedules_without_labels_keep_their_own_rows_in_a_shared_stream_output(host):
+    pytest.importorskip("duckdb")
+    for id in "ab":
+        child = f"""{{generate: {{count: 1, mapping: 'root.source = "{id}"'}}}}"""
+        schedule = f"{{every: 100ms, align: true, max_runs: 10, input: {child}}}"
+        host.create(id, f"input: {{scheduled: {schedule}}}\noutput: {{resource: stored}}")
+    for id in "ab":
+        host.until(id, state="finished")
+    counted = host.ok("POST", "/api/query", json.dumps({"sql": 'SELECT count(*) AS n FROM "both"'}))
+    assert counted["rows"] == [{"n": 20}]
 
 
 def test_ready_names_the_pipelines_that_are_not_connected(host):

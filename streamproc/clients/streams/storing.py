@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import lru_cache
 from typing import cast
 
 from streamproc import plugin
@@ -48,6 +48,11 @@ async def storing(destination: Destination, context: Context) -> AsyncIterator[S
         stack.push_async_callback(sink.close)
         sink.writes = await stack.enter_async_context(writing(Writer(sink.write, None, sink.in_flight), context))
         yield sink
+
+
+@lru_cache(maxsize=128)
+def _flow_key(config: plugin.Settings) -> str:
+    return owner_key(flow_of(config))
 
 
 class _Storing(Sink):
@@ -106,15 +111,11 @@ class _Storing(Sink):
         if Publication not in run.effects:
             run.effects[Publication] = Publication(self._context.data_dir)
         publication, destination = cast(Publication, run.effects[Publication]), self._destination
-        schedule = run.schedule if run.is_labelled else [run.schedule, self._flow]
+        schedule = run.schedule if run.is_labelled else [run.schedule, _flow_key(run.config or self._context.config)]
         window = None if destination.replaces else run.end.nanos
         owner = owner_key(schedule, destination.name.constant or destination.name.source, window)
         publication.owners[owner] = self._upkeep.note
         return publication, owner
-
-    @cached_property
-    def _flow(self) -> str:
-        return owner_key(flow_of(self._context.config))
 
     def _addressed(self, events: Mapping[str, Events], owner: str) -> dict[Target, Events]:
         kind, pattern = self._destination.kind, self._destination.name.source

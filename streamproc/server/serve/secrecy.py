@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from itertools import accumulate
 
 from streamproc.config.diagnostics import Source
@@ -43,6 +42,7 @@ class Secrecy:
         found = [each for root in roots for each in scalars(root)]
         self._masked = [scalar for path, scalar, is_key in found if not is_key and self._is_secret(path, scalar)]
         self._expanded = {scalar.text for _, scalar, _ in found if scalar.expansion.replaced and scalar.text}
+        self.masked_text = self._masked_text()
         self.can_be_quoted = bool(
             self._secrets
             or self._masked
@@ -53,8 +53,7 @@ class Secrecy:
         """Whether an error might hold a secret or a variable. It may be there in part, or encoded, so searching the
         error for it would not be enough."""
 
-    @cached_property
-    def masked_text(self) -> str:
+    def _masked_text(self) -> str:
         text = self._source.text
         starts = [0, *accumulate(map(len, _LINE_ENDS.split(text)))]
         spans = {scalar.span for scalar in self._masked if scalar.span.source is self._source}
