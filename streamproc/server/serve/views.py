@@ -2,6 +2,7 @@
 
 import hmac
 import secrets
+from codecs import BOM_UTF8
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import isnan
@@ -60,7 +61,8 @@ class View:
         latest = stream.latest
         masked = latest.secrecy.masked_text if latest.parts else _UNCHECKED
         root = parsed(Source("", masked), {})
-        text = masked if self.role is Role.viewer else latest.source.text
+        mark = "\ufeff" if latest.file.data.startswith(BOM_UTF8) else ""
+        text = masked if self.role is Role.viewer else mark + latest.source.text
         return self.status(stream) | {"config": as_typed(root) if root else {}, "yaml": text}
 
     def diagnostics(self, version: Version) -> list[Json]:
