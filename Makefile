@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PLUGINS := plugins/streamproc-mqtt plugins/streamproc-nats
 
-.PHONY: demo test lint generate bench
+.PHONY: demo test lint generate editor bench
 
 demo: $(VENV)/.installed
 	@$(BIN)/streamproc -c configs/demo.yaml
@@ -19,6 +19,9 @@ lint: $(VENV)/.installed-dev
 
 generate: $(VENV)/.installed-dev
 	$(BIN)/python -m scripts.generate
+
+editor:
+	cd editor && npm ci && npm run check && npm run build
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -39,6 +39,8 @@ export default defineConfig({
     license: { fileName: "assets/licenses.txt" },
     chunkSizeWarningLimit: 800,
     rolldownOptions: {
+      // Directives such as "use client" mean nothing to a page without a server side.
+      checks: { moduleLevelDirective: false },
       output: {
         // Libraries change seldom, so in files of their own they are neither downloaded nor committed again.
         codeSplitting: {

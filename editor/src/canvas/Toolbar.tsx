@@ -3,7 +3,7 @@ import { Maximize, Network, ZoomIn, ZoomOut } from "lucide-react";
 import { IconButton } from "../ui/Button";
 import type { Command } from "./commands";
 
-export const FIT = { padding: 0.14, maxZoom: 1 };
+export const FIT = { padding: { x: "28px", y: "60px" }, maxZoom: 1 } as const;
 
 export function Toolbar({ commands, onTidy }: { commands: Command[]; onTidy: () => void }) {
   const flow = useReactFlow();
@@ -11,7 +11,7 @@ export function Toolbar({ commands, onTidy }: { commands: Command[]; onTidy: () 
     <>
       {commands.length > 0 && (
         <Panel position="top-right" className="tools" role="group" aria-label="Selection">
-          {commands.map(({ label, icon, keys, run }) => (
+          {commands.map(({ label, icon, captioned, keys, run }) => (
             <IconButton
               key={label}
               icon={icon}
@@ -20,7 +20,10 @@ export function Toolbar({ commands, onTidy }: { commands: Command[]; onTidy: () 
               aria-keyshortcuts={keys.join(" ")}
               idle={!run}
               onClick={run}
-            />
+              className={captioned ? "captioned" : ""}
+            >
+              {captioned && label}
+            </IconButton>
           ))}
         </Panel>
       )}

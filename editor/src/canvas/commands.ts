@@ -6,6 +6,8 @@ import { linkId, swapPartner, swapped, withoutLink, withoutStep, type Direction,
 export interface Command {
   label: string;
   icon: LucideIcon;
+  /** Its label stands beside its icon. */
+  captioned?: boolean;
   /** As in `aria-keyshortcuts`. */
   keys: string[];
   /** Missing where the command does not apply just now. */
@@ -25,7 +27,15 @@ const DELETE = ["Delete", "Backspace"];
 export function commandsFor(id: string | undefined, graph: Graph, actions: Actions, readOnly: boolean): Command[] {
   const link = graph.links.find((each) => linkId(each) === id);
   if (link && !readOnly) {
-    return [{ label: "Delete link", icon: Unlink, keys: DELETE, run: () => actions.remove(withoutLink(graph, link)) }];
+    return [
+      {
+        label: "Delete link",
+        icon: Unlink,
+        captioned: true,
+        keys: DELETE,
+        run: () => actions.remove(withoutLink(graph, link)),
+      },
+    ];
   }
   const step = graph.steps.find((each) => each.id === id);
   if (!step) return [];
@@ -34,11 +44,11 @@ export function commandsFor(id: string | undefined, graph: Graph, actions: Actio
     const partner = swapPartner(graph, step.id, direction);
     return partner ? () => actions.change(swapped(graph, step.id, partner)) : undefined;
   };
-  const open = { label: "Settings", icon: Pencil, keys: ["Enter"], run: () => actions.open(step.id) };
+  const open = { label: "Settings", icon: Pencil, captioned: true, keys: ["Enter"], run: () => actions.open(step.id) };
   if (readOnly) return [open];
   return [
     open,
-    { label: "Links", icon: Cable, keys: ["c"], run: () => actions.connect(step.id) },
+    { label: "Links", icon: Cable, captioned: true, keys: ["c"], run: () => actions.connect(step.id) },
     { label: "Move earlier", icon: ArrowUp, keys: ["Alt+ArrowUp"], run: move("up") },
     { label: "Move later", icon: ArrowDown, keys: ["Alt+ArrowDown"], run: move("down") },
     { label: "Delete node", icon: Trash2, keys: DELETE, run: () => actions.remove(withoutStep(graph, step.id)) },

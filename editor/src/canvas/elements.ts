@@ -42,10 +42,12 @@ export function nodesOf(draft: Draft, names: Names, problems: Problem[]): StepNo
 export function edgesOf({ graph, paths }: Draft, names: Names): Edge[] {
   return graph.links.map((link) => ({
     id: linkId(link),
+    type: "smoothstep",
+    pathOptions: { borderRadius: 10, offset: 12 },
     source: link.from,
     target: link.to,
     className: paths.has(link.from) && paths.has(link.to) ? undefined : "loose",
     ariaLabel: `Link from ${names.get(link.from)!.name} to ${names.get(link.to)!.name}`,
-    markerEnd: { type: MarkerType.ArrowClosed, color: "var(--link)", width: 16, height: 16 },
+    markerEnd: { type: MarkerType.ArrowClosed, color: "var(--link)", width: 13, height: 13 },
   }));
 }

@@ -4,7 +4,7 @@ import { api } from "../api/api";
 import { useRequest } from "../api/hooks";
 import type { Stored } from "../api/types";
 import { Controls, StateBadge } from "../operating/Controls";
-import { looseSteps } from "../pipeline/draft";
+import { looseSteps, type Draft } from "../pipeline/draft";
 import { routes, useUnsaved } from "../routes";
 import { useCanEdit } from "../session";
 import { Button, IconButton } from "../ui/Button";
@@ -28,19 +28,15 @@ export function Editor({ id, stored }: { id: string; stored?: Stored }) {
   const saving = useSaving(id, stored);
   const verdict = useProblems(id, text, canEdit ? undefined : stored?.diagnostics);
   const status = useRequest(saving.saved, () => api.pipeline(id), { poll: 2000 });
-  const loose = looseSteps(draft).length;
-  const isUnsaved = text !== (saving.saved ?? "") || loose > 0 || draft.trouble === "tangled";
+
+  const isUnsaved = text !== (saving.saved ?? "") || looseSteps(draft).length > 0 || draft.trouble === "tangled";
   useUnsaved(isUnsaved);
 
   async function save() {
     if (!canEdit || !isUnsaved || saving.busy) return;
     if (draft.trouble === "tangled") return toast(TROUBLES.tangled, "error");
-    const question = {
-      title: `${counted(loose, "node")} not connected`,
-      text: "Only what lies between a source and a destination is in the YAML. The rest will not be saved.",
-      action: "Save anyway",
-    };
-    if (!loose || (await confirm(question))) await saving.save(text);
+    const gap = gapIn(draft);
+    if (!gap || (await confirm({ ...gap, action: "Save anyway" }))) await saving.save(text);
   }
 
   /** Both texts pass through the history, so that Undo finds either. */
@@ -92,7 +88,7 @@ export function Editor({ id, stored }: { id: string; stored?: Stored }) {
           </>
         )}
       </header>
-      {current?.state === "failed" && <Notice tone="error">{current.error}</Notice>}
+      {current?.error && !verdict.problems.length && !isUnsaved && <Notice tone="error">{current.error}</Notice>}
       <Workbench id={id} editor={editor} verdict={verdict} />
       {saving.theirs && (
         <ConflictDialog
@@ -105,4 +101,16 @@ export function Editor({ id, stored }: { id: string; stored?: Stored }) {
       )}
     </main>
   );
+}
+
+/** What a user should know before saving a pipeline that is not whole. */
+function gapIn(draft: Draft): { title: string; text: string } | undefined {
+  const loose = looseSteps(draft).length;
+  const warning =
+    draft.trouble === "unreadable" || draft.doc.get(["output"])
+      ? ""
+      : "Without a destination, messages go to the server's standard output.";
+  if (!loose) return warning ? { title: "No destination", text: warning } : undefined;
+  const text = `Only what lies between a source and a destination is in the YAML. The rest will not be saved. ${warning}`;
+  return { title: `${counted(loose, "node")} not connected`, text };
 }

@@ -8,8 +8,9 @@ import type { Offer } from "../nodes/catalogue";
 import { NodeDialog } from "../nodes/NodeDialog";
 import { freeLabel } from "../nodes/surroundings";
 import { newStepId } from "../pipeline/draft";
-import { linkId, stepOf, withStep, withStepOnLink, type Link, type Point, type Step } from "../pipeline/graph";
+import { linkId, withStepOnLink, type Link, type Point, type Step } from "../pipeline/graph";
 import { laidOut, spotBelow } from "../pipeline/layout";
+import { applied, opened } from "../pipeline/settings";
 import { useCanEdit } from "../session";
 import { Notice } from "../ui/States";
 import { pieceOf } from "../yaml/document";
@@ -49,7 +50,7 @@ export function Workbench({ id, editor, verdict }: Props) {
 
   function apply(step: Step) {
     if (open?.link) editor.change(laidOut(withStepOnLink(graph, step, open.link)));
-    else if (!graph.steps.includes(step)) editor.change(withStep(graph, step));
+    else if (open?.isNew || step !== open?.step) editor.change(applied(draft, step));
     setSelected(step.id);
     setOpen(undefined);
   }
@@ -73,12 +74,16 @@ export function Workbench({ id, editor, verdict }: Props) {
             onSelect={setSelected}
             onChange={editor.change}
             onArrange={editor.arrange}
-            onOpen={(step) => setOpen({ step: stepOf(graph, step), isNew: false })}
+            onOpen={(step) => setOpen({ step: opened(draft, step), isNew: false })}
             onDrop={(at, link) => dragged.current && add(dragged.current, at, link)}
           />
         </ReactFlowProvider>
         <div className="trouble" role="status">
-          {draft.trouble && <Notice tone="warning">{TROUBLES[draft.trouble]}</Notice>}
+          {draft.trouble && (
+            <Notice tone="warning">
+              {TROUBLES[draft.trouble]} {draft.doc.error}
+            </Notice>
+          )}
         </div>
       </div>
       <YamlPane

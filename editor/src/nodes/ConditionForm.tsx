@@ -73,7 +73,7 @@ function Group({ path, fields, join, fixed }: Props & { join: Join; fixed: boole
   return (
     <div className="stack tight card" role="group" aria-label={`Match ${join}`}>
       <div className="row">
-        Keep what matches
+        {path.length > 1 ? "It matches" : "Keep what matches"}
         <Segments
           label="Match"
           options={{ all: "all", any: "any" }}

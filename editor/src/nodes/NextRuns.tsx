@@ -19,7 +19,7 @@ export function NextRuns({ schedule }: { schedule: Entries }) {
             <thead>
               <tr>
                 <th>Next runs</th>
-                <th>Cover</th>
+                <th>Window</th>
               </tr>
             </thead>
             <tbody>

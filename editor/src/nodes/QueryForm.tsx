@@ -60,7 +60,7 @@ export function QueryForm({ path, schema }: Place) {
         <CodeInput
           {...code}
           path={[...path, "sql"]}
-          label="SQL"
+          label="SQL query"
           extension={language}
           problems={problems}
           placeholder="SELECT service, count(*) AS requests FROM logs GROUP BY service"
@@ -72,7 +72,7 @@ export function QueryForm({ path, schema }: Place) {
             {...code}
             key="promql"
             path={[...path, "query"]}
-            label="PromQL"
+            label="PromQL query"
             extension={languages.script}
             placeholder="sum by (job) (increase(http_requests_total[5m]))"
           />

@@ -53,12 +53,13 @@ export function RecurrenceForm({ path, schema }: Place) {
           </select>
         )}
       </Labelled>
-      {field("interval", `Every how many ${unit}`, { help: "" })}
+      {field("interval", `Every (${unit})`, { help: "" })}
+      {fits.includes("at") && field("at", "At", plain("such as 14:00"))}
       {fits.includes("weekdays") && <Weekdays path={[...path, "weekdays"]} />}
       {fits.includes("month") && field("month", "In month", { ...plain("as the start"), suggestions: MONTHS })}
       {fits.includes("day") && field("day", "On day", plain("1 to 31"))}
-      {fits.includes("at") && field("at", "At", plain("14:00"))}
-      {field("start", "Start", plain("now, or 2028-01-05 14:00"))}
+
+      {field("start", "Start", plain("now, or Y-M-D H:M"))}
       <Labelled path={[...path, "end"]} label="End">
         {(wiring) => (
           <select {...wiring} value={end} onChange={({ target }) => chooseEnd(target.value)}>
@@ -70,7 +71,7 @@ export function RecurrenceForm({ path, schema }: Place) {
           </select>
         )}
       </Labelled>
-      {end === "end_on" && field("end_on", "Last day", plain("2028-06-30"))}
+      {end === "end_on" && field("end_on", "Last day", plain("Y-M-D"))}
       {end === "end_after" && field("end_after", "Number of runs", plain(""))}
     </>
   );

@@ -43,7 +43,7 @@ export function ScheduleForm({ label }: { label: string }) {
         <Settings />
       ) : (
         <p className="help">
-          Without a schedule, the source is read once, from when the pipeline starts until it ends.
+          Without a schedule, the source is read from when the pipeline starts until it has no more.
         </p>
       )}
     </section>
@@ -82,7 +82,7 @@ function Settings() {
       <div className="columns">
         {mode === "every" && field("every", "Every", { required: true, placeholder: "30s, 5m, 1h, 1d", help: "" })}
         {mode === "every" && field("align", "On round times", { help: "" })}
-        {mode === "cron" && field("cron", "Cron expression", { required: true, placeholder: "*/5 * * * *", help: "" })}
+        {mode === "cron" && field("cron", "Expression", { required: true, placeholder: "*/5 * * * *", help: "" })}
         {mode === "cron" && field("match_days", "Days must match", { help: "" })}
         {mode === "recurrence" && described.type === "object" && (
           <RecurrenceForm path={[...PATH, "recurrence"]} schema={described.properties.recurrence ?? {}} />
@@ -90,7 +90,7 @@ function Settings() {
         {field("period", "Period", { placeholder: "since the last run", help: "" })}
         {field("delay", "Delay", { help: "" })}
         {field("timezone", "Time zone", { suggestions: ZONES, help: "" })}
-        {field("catch_up", "Catch up missed runs", { help: "" })}
+        {field("catch_up", "Catch up", { help: "" })}
       </div>
       <NextRuns schedule={given} />
       <Fields

@@ -20,7 +20,7 @@ const COMMON: [Kind, string[], string, Writable][] = [
   [
     "input",
     ["scheduled", "query"],
-    "SQL or PromQL, on a schedule",
+    "Scheduled SQL, PromQL",
     { scheduled: { ...EVERY_FIVE_MINUTES, input: { query: { sql: "" } } } },
   ],
   ["input", ["http_server"], "Take posted events", { http_server: { path: "/events" } }],

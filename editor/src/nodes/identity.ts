@@ -64,7 +64,12 @@ function gist(fields: Value | undefined): string {
   if (!isEntries(fields)) return textOf(fields);
   const telling = TELLING.map((name) => gist(fields[name])).find(Boolean);
   // Values are left out here, since one may be a secret.
-  return telling?.replace(/\/\/[^/@]*@/, "//") ?? Object.keys(fields).join(", ");
+  return (
+    telling?.replace(/\/\/[^/@]*@/, "//") ??
+    Object.keys(fields)
+      .filter((name) => fields[name])
+      .join(", ")
+  );
 }
 
 function cadence(schedule: Value | undefined): string {

@@ -3,7 +3,8 @@ import { useRequest } from "../api/hooks";
 import { placed } from "../code/problems";
 import type { FieldProblem } from "../forms/form";
 import { withGraph, type Draft } from "../pipeline/draft";
-import { withStep, type Step } from "../pipeline/graph";
+import type { Step } from "../pipeline/graph";
+import { applied } from "../pipeline/settings";
 import type { Doc } from "../yaml/document";
 import { set } from "../yaml/edit";
 import { itemsOf, startsWith, type Path } from "../yaml/value";
@@ -25,7 +26,7 @@ export function useNodeProblems(pipeline: string, draft: Draft, step: Step, enab
 
 /** The config with the step in it. One that is not connected is put where it can see the config's resources. */
 function trial(draft: Draft, step: Step): { doc: Doc; path: Path } {
-  const { doc, paths, trouble } = withGraph(draft, withStep(draft.graph, step));
+  const { doc, paths, trouble } = withGraph(draft, applied(draft, step));
   const own = paths.get(step.id);
   if (own && !trouble) return { doc, path: own };
   const list = ["pipeline", "processors"];

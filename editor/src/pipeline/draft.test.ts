@@ -4,6 +4,7 @@ import { pieceOf } from "../yaml/document";
 import type { Writable } from "../yaml/value";
 import { draftOf, looseSteps, withGraph, type Draft } from "./draft";
 import { linkId, swapped, withLinks, withoutLink, withoutStep, withStep, withStepOnLink, type Kind } from "./graph";
+import { applied, opened } from "./settings";
 
 const step = (id: string, kind: Kind, value: Writable) => ({
   id,
@@ -112,6 +113,27 @@ test("a second destination makes a broker, and its own transforms go with it", (
           - noop: {}
 `);
   expect(withGraph(draft, withoutStep(draft.graph, "drop")).doc.text).toBe(CHAIN);
+});
+
+test("processors that are typed into a source's or destination's own YAML become nodes", () => {
+  let draft = draftOf("input:\n  stdin: {}\n  processors:\n    - noop: {}\noutput:\n  drop: {}\n");
+  const processors = [{ sleep: "1s" }, { sleep: "2s" }];
+  for (const [id, own] of [
+    ["input", { stdin: {} }],
+    ["output", { drop: {} }],
+  ] as const) {
+    draft = withGraph(draft, applied(draft, { ...opened(draft, id), piece: pieceOf({ ...own, processors }) }));
+  }
+  expect(draft.doc.value).toEqual({ input: { stdin: {}, processors }, output: { drop: {}, processors } });
+  expect(draft.paths.size).toBe(6);
+});
+
+test("a second source merges with the first, once it reaches every destination", () => {
+  let draft = draftOf("input: {stdin: {}}\noutput: {broker: {outputs: [{drop: {}}, {stdout: {}}]}}\n");
+  draft = linked(added(draft, "more", "input", { inproc: "a" }), "more", "output.broker.outputs.0");
+  expect(draft.trouble).toBe("tangled");
+  draft = linked(draft, "more", "output.broker.outputs.1");
+  expect(draft.doc.get(["input"])).toEqual({ broker: { inputs: [{ stdin: {} }, { inproc: "a" }] } });
 });
 
 test("a broker that does more than fan out is one node", () => {

@@ -42,7 +42,8 @@ export const stepOf = (graph: Graph, id: string): Step => graph.steps.find((step
 
 export function neighbours({ steps, links }: Graph, id: string, direction: Direction): string[] {
   const [near, far] = direction === "down" ? (["from", "to"] as const) : (["to", "from"] as const);
-  return idsOf(steps).filter((other) => links.some((link) => link[near] === id && link[far] === other));
+  const linked = links.filter((link) => link[near] === id).map((link) => link[far]);
+  return idsOf(steps).filter((other) => linked.includes(other));
 }
 
 /** The starts themselves are included. */
@@ -89,6 +90,13 @@ export function withStepOnLink(graph: Graph, step: Step, link: Link): Graph {
     { from: step.id, to: link.to },
   ];
   return withLinks(withStep(withoutLink(graph, link), step), through);
+}
+
+/** Puts a processor directly after a source, or directly before a destination. */
+export function withStepBeside(graph: Graph, step: Step, end: Step): Graph {
+  const [near, far] = end.kind === "input" ? (["from", "to"] as const) : (["to", "from"] as const);
+  const handedOver = graph.links.map((link) => (link[near] === end.id ? { ...link, [near]: step.id } : link));
+  return { steps: [...graph.steps, step], links: [...handedOver, { from: end.id, to: end.id, [far]: step.id }] };
 }
 
 /** The processor with which this one can change places, if the two are in one straight run. */

@@ -86,7 +86,8 @@ function write(doc: Doc, slot: Slot, value: Writable): Doc {
   const { text } = doc;
   const { node, from, to } = slot;
   const end = lineEnd(text, to);
-  const quote = /["']/.exec(text.charAt(from))?.[0];
+  // The quotes of empty text were no choice.
+  const quote = to - from > 2 ? /["']/.exec(text.charAt(from))?.[0] : undefined;
   const anchor = node?.anchor ?? "";
   const isItem = typeof slot.key === "number";
 
