@@ -29,6 +29,8 @@ class Run:
     start: Timestamp
     end: Timestamp
     """The tick. The window includes `start` and leaves out `end`."""
+    is_early: bool = False
+    """Whether it was asked for before its tick, and so ends at no tick."""
     failed: bool = False
     has_position: bool = False
     """Whether its source advances on acknowledgements, so that opening it again before them would repeat data."""

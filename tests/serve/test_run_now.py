@@ -1,20 +1,24 @@
 """Which window a run covers when it is asked for before its tick. Virtual time begins at 09:00."""
 
+from dataclasses import replace
 from datetime import timedelta
 
+from streamproc.core.run import Backfill
 from streamproc.engine.scheduling.board import BOARD, Board
 from tests.support.running import Run, on_virtual_time
+from tests.support.stored import column
 from tests.support.virtual_time import START, VirtualClock
 
 WINDOW = "{generate: {count: 1, mapping: 'root = @schedule_window_start[11:16] + \"-\" + @schedule_window_end[11:16]'}}"
 
 
-def windows(fields, asked_at=(), until=125, start=1):
+def windows(fields, asked_at=(), until=125, start=1, output="{collect: {}}", backfill=None):
     """The windows that are run, then the reasons for which a run was refused. Times are minutes after 09:00."""
 
     async def operate():
         clock, board, refusals = VirtualClock(START + timedelta(minutes=start)), Board(), []
-        job = Run.of(f"input: {{label: job, scheduled: {{{fields}, input: {WINDOW}}}}}", clock)
+        job = Run.of(f"input: {{label: job, scheduled: {{{fields}, input: {WINDOW}}}}}\noutput: {output}", clock)
+        job.pipeline.context = replace(job.pipeline.context, backfill=backfill)
         job.pipeline.context.resources[BOARD] = board
 
         def ask():
@@ -55,3 +59,12 @@ def test_a_period_that_does_not_overlap_is_split_too():
 
 def test_windows_that_overlap_keep_their_length():
     assert windows("cron: '@hourly', period: 2h", [20]) == ["07:20-09:20", "08:00-10:00", "09:00-11:00"]
+
+
+def test_a_backfill_replaces_all_parts_of_a_window_and_no_other():
+    stored = "{stream: {name: out}, processors: [{mapping: root.n = content().string()}]}"
+    windows("cron: '@hourly'", [20, 45, 80], output=stored)
+    assert column("out") == ["09:00-09:20", "09:20-09:45", "09:45-10:00", "10:00-10:20", "10:20-11:00"]
+    nine, ten = (int((START + timedelta(hours=hours)).timestamp()) * 10**9 for hours in (0, 1))
+    windows("cron: '@hourly'", start=130, until=140, output=stored, backfill=Backfill(nine, ten, lambda run: None))
+    assert column("out") == ["09:00-10:00", "10:00-10:20", "10:20-11:00"]

@@ -13,6 +13,7 @@ from streamproc.clients.streams.threads import in_thread
 from streamproc.core.fields import Parsed, Settings
 from streamproc.core.run import Effect
 from streamproc.store.database import explained
+from streamproc.store.streams.catalog import Stretch
 from streamproc.store.streams.events import Events
 from streamproc.store.streams.writing import Draft, Store, Target
 
@@ -25,6 +26,8 @@ class Publication(Effect):
     def __init__(self, data_dir: Path) -> None:
         self.owners: dict[str, Callable[[Iterable[str]], object]] = {}
         """Whose rows it replaces, each with what is to be told of the streams that were written."""
+        self.covered: set[Stretch] = set()
+        """It also replaces the rows of each stretch inside these."""
         self.cleared: set[str] = set()
         """The tables that it replaces altogether."""
         self._data_dir = data_dir
@@ -65,7 +68,7 @@ class Publication(Effect):
 
     def _publish(self) -> None:
         with explained(self._data_dir):
-            self._spill().publish(self._drafts, self.owners, self.cleared)
+            self._spill().publish(self._drafts, self.owners, self.cleared, self.covered)
 
 
 def owner_key(*parts: object) -> str:

@@ -19,6 +19,7 @@ from streamproc.core.run import Run
 from streamproc.core.sink import Flush, Sink
 from streamproc.plugin import Ack, Chunk, Context, PartlyFailed, Withdrawn, Writer, in_background
 from streamproc.store.streams import Kind
+from streamproc.store.streams.catalog import Stretch
 from streamproc.store.streams.events import Events
 from streamproc.store.streams.segments import NOBODY
 from streamproc.store.streams.writing import Target
@@ -112,8 +113,13 @@ class _Storing(Sink):
             run.effects[Publication] = Publication(self._context.data_dir)
         publication, destination = cast(Publication, run.effects[Publication]), self._destination
         schedule = run.schedule if run.is_labelled else [run.schedule, _flow_key(run.config or self._context.config)]
-        window = None if destination.replaces else run.end.nanos
-        owner = owner_key(schedule, destination.name.constant or destination.name.source, window)
+        name = destination.name.constant or destination.name.source
+        owner = owner_key(schedule, name, None if destination.replaces else run.end.nanos)
+        if not destination.replaces:
+            # No later run ends where an early one did, so its rows go to whichever covers its window.
+            stretch = Stretch(owner_key(schedule, name), run.start.nanos, run.end.nanos)
+            publication.covered.add(stretch)
+            owner = stretch.owner if run.is_early else owner
         publication.owners[owner] = self._upkeep.note
         return publication, owner
 

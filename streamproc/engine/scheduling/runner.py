@@ -209,7 +209,7 @@ class _Runner:
         context, on_error = self._context, self._schedule.on_error
         kind: RunKind = "backfill" if context.backfill else "manual" if isinstance(window, EarlyWindow) else "live"
         for number, delay in enumerate(growing_delays(1.0, 60.0, 2), 1):
-            run = replace(self._schedule.new_run(*window), config=context.config)
+            run = replace(self._schedule.new_run(*window), config=context.config, is_early=kind == "manual")
             record = await self._attempt(run, kind, number, moved_on)
             log = context.log.with_fields(run_id=run.id)
             if record.status == "succeeded":

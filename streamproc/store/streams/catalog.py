@@ -68,6 +68,19 @@ class Segment:
     fields: Fields
 
 
+@dataclass(frozen=True)
+class Stretch:
+    """A window, in nanoseconds, as the owner of rows. `series` stands for the schedule and the output."""
+
+    series: str
+    start: int
+    end: int
+
+    @property
+    def owner(self) -> str:
+        return f"{self.series}:{self.start}:{self.end}"
+
+
 class Layout:
     """Where the parts of a store are."""
 
@@ -140,6 +153,13 @@ class Catalog:
     def owned_by(self, owner: str) -> list[Segment]:
         query = f"SELECT {_COLUMNS} FROM owners JOIN segments USING (file) WHERE owner = ? AND retired IS NULL"
         return self._segments(query, (owner,))
+
+    def owners_within(self, stretch: Stretch) -> set[str]:
+        rows = self._sql.execute(
+            "SELECT owner FROM owners WHERE owner > ?1 || ':' AND owner < ?1 || ';'", (stretch.series,)
+        )
+        found = [Stretch(stretch.series, *map(int, owner.split(":")[1:])) for (owner,) in rows]
+        return {each.owner for each in found if stretch.start <= each.start and each.end <= stretch.end}
 
     def owners_of(self, segment: Segment) -> set[str]:
         return {owner for (owner,) in self._sql.execute("SELECT owner FROM owners WHERE file = ?", (segment.file,))}

@@ -14,7 +14,7 @@ from itertools import count
 from pathlib import Path
 
 from streamproc.store.database import explained
-from streamproc.store.streams.catalog import Catalog, Kind, Layout, Segment, open_catalog
+from streamproc.store.streams.catalog import Catalog, Kind, Layout, Segment, Stretch, open_catalog
 from streamproc.store.streams.events import Events, survey
 from streamproc.store.streams.fields import TIMESTAMP, Fields
 from streamproc.store.streams.leases import Lease, exclusively, leases
@@ -94,10 +94,17 @@ class Store:
                 drafts.append(Draft(segment, [target.owner], target))
         return drafts
 
-    def publish(self, drafts: Sequence[Draft], owners: Collection[str], cleared: Collection[str] = ()) -> None:
-        """In one step, put `drafts` in place of all rows of `owners`, and of all rows in the `cleared` tables."""
+    def publish(
+        self,
+        drafts: Sequence[Draft],
+        owners: Collection[str],
+        cleared: Collection[str] = (),
+        covered: Iterable[Stretch] = (),
+    ) -> None:
+        """In one step, put `drafts` in place of all rows of `owners`, of `cleared` tables and of what is `covered`."""
         with self.rewriting():
             with self.catalog() as catalog:
+                owners = set(owners).union(*map(catalog.owners_within, covered))
                 whole = {segment.file: segment for name in cleared for segment in catalog.overlapping(name)}
                 old = {segment.file: segment for owner in owners for segment in catalog.owned_by(owner)}
                 shared = [old[file] for file in old.keys() - whole if catalog.owners_of(old[file]).difference(owners)]
