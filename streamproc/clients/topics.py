@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
+from typing import cast
 from weakref import WeakValueDictionary
 
 from streamproc.core.ack import Ack, Failures
@@ -12,6 +13,9 @@ from streamproc.core.context import Context
 from streamproc.core.errors import Withdrawn
 from streamproc.core.fields import Problem
 from streamproc.core.sink import Flush, Sink
+
+SEATS = "inproc", ""
+"""The key of `Seats` among a context's resources."""
 
 
 class Untaken(Exception):
@@ -28,6 +32,24 @@ class Subscription:
         self.offers.put_nowait(None)
 
 
+class Seats:
+    """Keeps a pipeline's subscriptions between two versions. Publishers wait meanwhile, so nothing is missed."""
+
+    def __init__(self) -> None:
+        self.wanted: Container[str] = ()
+        """The topics that the next version reads."""
+        self.kept: list[tuple[Topic, Subscription]] = []
+
+    def take(self, topic: "Topic") -> Subscription | None:
+        index = next((index for index, (its, _) in enumerate(self.kept) if its is topic), None)
+        return None if index is None else self.kept.pop(index)[1]
+
+    def give_up(self) -> None:
+        while self.kept:
+            topic, subscription = self.kept.pop()
+            topic.leave(subscription)
+
+
 class Topic:
     def __init__(self) -> None:
         self.subscriptions: list[Subscription] = []
@@ -40,21 +62,28 @@ class Topic:
         return any(publisher.is_draining for publisher in self._publishers)
 
     @contextmanager
-    def subscribing(self) -> Iterator[Subscription]:
-        subscription = Subscription()
-        self.subscriptions.append(subscription)
-        self.any_subscriber.set()
+    def subscribing(self, name: str, context: Context) -> Iterator[Subscription]:
+        seats = cast(Seats, context.resources.get(SEATS) or Seats())
+        if (subscription := seats.take(self)) is None:
+            self.subscriptions.append(subscription := Subscription())
+            self.any_subscriber.set()
         try:
             yield subscription
         finally:
-            self.subscriptions.remove(subscription)
-            if not self.subscriptions:
-                self.any_subscriber.clear()
-            while not subscription.offers.empty():
-                if isinstance(offer := subscription.offers.get_nowait(), Chunk):
-                    offer.fail(Withdrawn())
-                    offer.done()
-                subscription.offers.task_done()
+            if name in seats.wanted:
+                seats.kept.append((self, subscription))
+            else:
+                self.leave(subscription)
+
+    def leave(self, subscription: Subscription) -> None:
+        self.subscriptions.remove(subscription)
+        if not self.subscriptions:
+            self.any_subscriber.clear()
+        while not subscription.offers.empty():
+            if isinstance(offer := subscription.offers.get_nowait(), Chunk):
+                offer.fail(Withdrawn())
+                offer.done()
+            subscription.offers.task_done()
 
     @contextmanager
     def publishing(self, name: str, context: Context) -> Iterator[Sink]:

@@ -30,7 +30,7 @@ class Inproc(Input, name="inproc"):
     async def run(self, context: Context, sink: Sink) -> None:
         topic, subscriber = topic_named(self.topic), _Subscriber(sink, context, "report")
         async with subscriber.following():
-            with topic.subscribing() as subscription, context.stop.notifying(subscription.wake):
+            with topic.subscribing(self.topic, context) as subscription, context.stop.notifying(subscription.wake):
                 while not context.stop.requested or (topic.is_draining and not subscriber.is_turned_away):
                     offer = await subscription.offers.get()
                     try:
