@@ -58,6 +58,8 @@ class Context(Scope):
     """Where state that outlives the process is kept. It is made only when something is saved."""
     state: Secret | None = None
     """The URL of the database in which replicas share their schedules."""
+    for_sender: Callable[[str], str] = str
+    """Turns the text of a failure into what the sender of the message may be told."""
     measures: dict[str, Measure] | None = None
     """Where inputs leave their progress, by their places. None unless it is being shown."""
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from streamproc.config.service import MetricsSettings, Prometheus
 from streamproc.core import json
@@ -16,6 +16,7 @@ MAX_SERIES = 50_000
 
 _QUANTILES = 0.5, 0.9, 0.99
 _BUCKETS = 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10
+_PLACES = "stream", "path", "partition"
 _ILLEGAL = re.compile(r"[^a-zA-Z0-9_]|^(?=[0-9])")
 
 _Pairs: TypeAlias = tuple[tuple[str, str], ...]
@@ -35,12 +36,22 @@ class Family:
     samples: list[Sample] = field(default_factory=list)
 
 
+class Spelling(Protocol):
+    """How the names and label values of one pipeline are exported."""
+
+    def name(self, text: str) -> str: ...
+
+    def value(self, text: str) -> str: ...
+
+
 class Registry:
     """`metrics` is what goes in a `Context`; `metrics.labelled(stream=name)` tells pipelines apart."""
 
     def __init__(self, settings: MetricsSettings, context: Context) -> None:
         self.settings = settings.prometheus or Prometheus()
         self.metrics: Metrics = _Labelled(self, {})
+        self.spellings: dict[str, Spelling] = {}
+        """By the label `stream`. They come before the mapping."""
         self._log = context.log
         self._mapping = settings.mapping.bind(context) if settings.mapping else None
         self._quantiles = sorted({each.quantile for each in self.settings.summary_quantiles_objectives} or _QUANTILES)
@@ -81,6 +92,7 @@ class Registry:
         """Drop the series of a pipeline that has ended, except those that the mapping has made others' too."""
         self._asked = {key: series for key, series in self._asked.items() if ("stream", stream) not in key[2]}
         self._mapped = {key: mapped for key, mapped in self._mapped.items() if ("stream", stream) not in key[1]}
+        self.spellings.pop(stream, None)
         in_use = set(self._asked.values())
         self._families = {
             name: (type, kept)
@@ -125,13 +137,20 @@ class Registry:
     def _identity(self, name: str, owner: _Pairs, labels: Labels) -> tuple[str, _Pairs]:
         """The name and labels as Prometheus will see them. The name is empty if the mapping drops it."""
         name, mapped = self._map(name, owner)
+        labels = self._spelt(name, owner, labels)[1]
         legal = {_legal(key): value.encode(errors="replace").decode() for key, value in {**mapped, **labels}.items()}
         return _legal(name), tuple(sorted(legal.items()))
 
     def _map(self, name: str, owner: _Pairs) -> tuple[str, Labels]:
         if (name, owner) not in self._mapped:
-            self._mapped[name, owner] = self._run_mapping(name, dict(owner))
+            self._mapped[name, owner] = self._run_mapping(*self._spelt(name, owner, dict(owner)))
         return self._mapped[name, owner]
+
+    def _spelt(self, name: str, owner: _Pairs, labels: Labels) -> tuple[str, Labels]:
+        if (spelling := self.spellings.get(dict(owner).get("stream", ""))) is None:
+            return name, labels
+        chosen = {spelling.name(key): spelling.value(value) for key, value in labels.items() if key not in _PLACES}
+        return spelling.name(name), chosen | {key: labels[key] for key in _PLACES if key in labels}
 
     def _run_mapping(self, name: str, labels: Labels) -> tuple[str, Labels]:
         if self._mapping is None:

@@ -7,6 +7,7 @@ from tests.serve.hosting import ADMIN, hosting
 FILES = {
     "general.yaml": """
         cache_resources: [{label: seen, memory: {}}]
+        processor_resources: [{label: 'of_${SHORT}', noop: {}}]
         metrics: {prometheus: {}}
     """,
     "shared.yaml": """

@@ -129,6 +129,54 @@ def test_secrets_and_variables_reach_no_viewer(host):
     assert "internal-name" not in all_shown_to(VIEWER)
 
 
+def test_the_metrics_name_variables_in_place_of_their_values(host):
+    host.create(
+        "m",
+        """
+        input: {label: 'in_${SHORT}', generate: {count: 1, mapping: 'root = "at ${API_HOST}"'}}
+        pipeline:
+          processors:
+            - resource: of_${SHORT}
+            - label: ${UNSET:usual}
+              metric:
+                type: counter
+                name: n_${SHORT}
+                labels: {a: '${! content() }', b: '${! env("FROM_OUTSIDE") }', c: '${SHORT}', d: plain}
+        output: {drop: {}}
+        """,
+    )
+    host.until("m", state="finished")
+    scraped = host.ask("GET", "/metrics", token=None).text
+    assert [each for each in ("zq9", "internal-name", "from-the-environment") if each in scraped] == []
+    assert 'input_received{label="in_${SHORT}",path="root.input",stream="m"} 1' in scraped
+    assert '{a="at ${API_HOST}",b="${FROM_OUTSIDE}",c="${SHORT}",d="plain",label="usual",' in scraped
+    assert 'label="in_zq9"' in "".join(host.ok("GET", "/streams/m/stats"))
+
+
+def test_a_sender_is_told_no_reason_that_could_quote_a_variable(host):
+    failing = """
+        input: {http_server: {}}
+        pipeline: {processors: [{mapping: 'root = "%s".number()'}]}
+        output: %s
+    """
+    for id, value, output, told in [
+        ("plain", "no number", "{reject_errored: {drop: {}}}", "no number"),
+        ("hidden", "${API_HOST}", "{reject_errored: {drop: {}}}", "the server's log says why"),
+        ("spelt", "${API_HOST}", "{reject: send a number}", "send a number"),
+    ]:
+        host.create(id, failing % (value, output))
+        answer = host.ask("POST", f"/{id}/post", "x", token=None)
+        assert (answer.status, told in answer.text, "internal-name" in answer.text) == (502, True, False)
+
+
+def test_the_diagnostics_of_an_invalid_file_quote_nothing_to_a_viewer(host):
+    split = "input: {stdin: {}}\noutput: {nats: {urls: [a], subject: b, tls: {client_certs: [{key: x,s3cr3t}]}}}"
+    for id, text in ("alias", "password: *s3cr3t"), ("split", split):
+        write_files(host.folder, {f"{id}.yaml": text})
+        assert "s3cr3t" in str(host.ok("GET", f"/streams/{id}")["diagnostics"])
+        assert "s3cr3t" not in host.ask("GET", f"/streams/{id}", token=VIEWER).text
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

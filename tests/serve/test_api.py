@@ -130,7 +130,8 @@ def test_the_whole_set_is_replaced_only_if_all_of_it_is_valid(host):
 
 
 def test_a_large_body_is_refused(host):
-    assert host.ask("POST", "/streams/big", b"", headers={"Content-Length": str(2**20 + 1)}).status == 413
+    refused = host.ask("POST", "/streams/big", b"", headers={"Content-Length": str(2**20 + 1)})
+    assert (refused.status, refused.json["error"]) == (413, "the config is over 1 MiB")
 
 
 def test_the_tools_are_mounted(host):

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.serve.hosting import IDLE, hosting
+from tests.serve.hosting import IDLE, VIEWER, hosting
 from tests.support.http import Certificates
+from tests.support.postgres import PASSWORD, Postgres, postgres, postgres_server  # noqa: F401
 from tests.support.running import ROOT, streamproc, wait_until
 
 HELD = """
@@ -125,3 +126,23 @@ def test_the_general_config_plugins_and_workers_apply(tmp_path):
         assert "output of the config given with -c will not run" in host.log
         assert '"stream":"in"' in host.log
         assert host.stop() == 0
+
+
+def test_replicas_share_their_schedules_and_runs_through_state(tmp_path, postgres):  # noqa: F811
+    files = {"pipelines/yearly.yaml": YEARLY}
+    with hosting(tmp_path / "one", "--state", postgres.dsn, files=files) as one:
+        one.until("yearly", sent=1)
+        with hosting(tmp_path / "two", "--state", postgres.dsn, files=files) as two:
+            assert one.stop() == 0
+            wait_until(lambda: two.ask("POST", "/streams/yearly/run").status == 200)
+            two.until("yearly", sent=1)
+            manual, live = two.ok("GET", "/streams/yearly/runs", token=VIEWER)["runs"]
+            assert (manual["kind"], live["kind"], manual["window_start"]) == ("manual", "live", live["window_end"])
+
+            two.ok("POST", "/streams/yearly/pause")
+            Postgres(postgres.server, "postgres").sql(f"DROP DATABASE {postgres.name} WITH (FORCE)")
+            two.ok("POST", "/streams/yearly/resume")
+            assert postgres.name in two.until("yearly", state="failed")["error"]
+            assert postgres.name not in two.ask("GET", "/streams/yearly", token=VIEWER).text
+            assert two.ask("GET", "/streams/yearly/runs").status == 503
+            assert PASSWORD not in two.log

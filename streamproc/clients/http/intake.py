@@ -77,7 +77,9 @@ class _Requests:
         replies: list[Batch] = []
         batch = [Message(part, meta, None, replies) for part in parts]
         if batch and (failure := await self._inbox.deliver(batch, len(body), settings.timeout)):
-            return refusal(_STATUSES.get(type(failure), 502), describe(failure))
+            if status := _STATUSES.get(type(failure)):
+                return refusal(status, describe(failure))
+            return refusal(502, self._context.for_sender(describe(failure)))
         if not replies:
             return web.Response()
         try:

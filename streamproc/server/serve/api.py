@@ -144,7 +144,8 @@ class Api:
         try:
             return await read_body(call.request, LARGEST_CONFIG, self._context.clock)
         except Refused as refused:
-            raise Refusal(refused.status, str(refused)) from None
+            text = "the config is over 1 MiB" if refused.status == 413 else str(refused)
+            raise Refusal(refused.status, text) from None
 
     def _refusal_of(self, invalid: InvalidConfigs, call: Call) -> Refusal:
         found = [each for version in invalid.versions.values() for each in self._view(call).diagnostics(version)]

@@ -52,7 +52,7 @@ class Fleet:
     async def start(self) -> None:
         async with self._changing():
             # A topic keeps nothing for a subscriber that comes late.
-            first = [each for each in self._unstarted if each.valid and each.valid.has("input", "inproc")]
+            first = [each for each in self._unstarted if each.valid and each.valid.topics]
             for stream in first:
                 self._start(stream)
             await asyncio.gather(*(stream.settled() for stream in first))

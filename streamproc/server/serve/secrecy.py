@@ -1,17 +1,19 @@
 """What a viewer must not see: secrets in a config's text, and anything that may quote a secret or a variable."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 
 from streamproc.config.diagnostics import Source
 from streamproc.config.nodes import Node, Scalar
+from streamproc.config.written import WRITTEN
 from streamproc.core.component import Component
 from streamproc.core.fields import Parsed, Secret, walk
+from streamproc.server.serve.disguise import MASK, SHORTEST, Disguise
 from streamproc.server.serve.tree import scalars
 
-MASK = "********"
 WITHHELD = "the details are hidden from viewers, since they may quote a secret or a variable"
+UNTOLD = "the message was not delivered; the server's log says why"
 
 _WORDS = r"(?:pas+w|passphrase|pwd|secret|token|credential|signature|authorization|cookie|(?:api|access|private).?key)"
 _SECRET_NAME = re.compile(rf"(?i){_WORDS}|^x-.*(?:key|auth)|^(?:dsn|data_source_name)$")
@@ -28,23 +30,29 @@ _PROPERTIES = re.compile(r"(?:[&!]\S+\s+)*")
 _LINE_ENDS = re.compile("(?<=[\n\x85\u2028\u2029])|(?<=\r)(?!\n)")
 _READS_OUTSIDE = {"env", "file", "file_rel", "file_rel_json"}
 _RUNS_CODE = {"python", "vrl", "jq", "remote"}
-_SHORTEST = 8
-"""A shorter value is not searched for in other text, where it would be found by chance."""
 
 
 class Secrecy:
-    """The secrets of one config. `components` are all that it runs, shared resources included."""
+    """The secrets of one config. `components` are all that it runs, shared resources included.
 
-    def __init__(self, source: Source, roots: Iterable[Node | None], components: Iterable[Component]) -> None:
-        parts = list(walk(list(components)))
+    They are None for a config that could not be loaded, in which any word may be part of a secret.
+    """
+
+    def __init__(
+        self, source: Source, root: Node | None, components: Sequence[Component] | None, environment: Mapping[str, str]
+    ) -> None:
+        parts = list(walk(list(components or ())))
+        roots = [root, *(WRITTEN[each].node for each in components or () if each in WRITTEN)]
         self._source = source
         self._secrets = {str(part) for part in parts if isinstance(part, Secret) and part}
         found = [each for root in roots for each in scalars(root)]
         self._masked = [scalar for path, scalar, is_key in found if not is_key and self._is_secret(path, scalar)]
         self._expanded = {scalar.text for _, scalar, _ in found if scalar.expansion.replaced and scalar.text}
         self.masked_text = self._masked_text()
+        self.disguise = Disguise(roots, self._secrets | {scalar.text for scalar in self._masked}, environment)
         self.can_be_quoted = bool(
-            self._secrets
+            components is None
+            or self._secrets
             or self._masked
             or self._expanded
             or any(_without_inline(scalar.typed) != scalar.typed for _, scalar, _ in found)
@@ -63,17 +71,21 @@ class Secrecy:
             # An anchor stays, or its aliases would break.
             kept = found[0] if (found := _PROPERTIES.match(value)) else ""
             text = f'{text[:start]}{kept}"{MASK}"{text[start + len(value) :]}'
-        return _without(_without_inline(text), (each for each in self._secrets if len(each) >= _SHORTEST))
+        return _without(_without_inline(text), (each for each in self._secrets if len(each) >= SHORTEST))
 
     def error(self, text: str, environment: Mapping[str, str]) -> str:
         if self.can_be_quoted:
             return WITHHELD
-        return _without(_without_inline(text), (v for v in environment.values() if len(v) >= _SHORTEST))
+        return _without(_without_inline(text), (v for v in environment.values() if len(v) >= SHORTEST))
+
+    def for_sender(self, text: str) -> str:
+        """Why a message was not delivered. A reason that the config spells out, as for `reject`, is told."""
+        return UNTOLD if self.can_be_quoted and text not in self.masked_text else text
 
     def name(self, text: str) -> str:
         """A label or a description, which variables may have given."""
         values = self._expanded | self._secrets
-        return MASK if text in values else _without(text, (each for each in values if len(each) >= _SHORTEST // 2))
+        return MASK if text in values else _without(text, (each for each in values if len(each) >= SHORTEST // 2))
 
     def _is_secret(self, path: tuple[str, ...], scalar: Scalar) -> bool:
         if not scalar.typed or scalar.typed in ("true", "false") or _ONLY_REFERENCE.fullmatch(scalar.typed):

@@ -27,6 +27,7 @@ from streamproc.server.serve.fleet import Fleet, running_fleet
 from streamproc.server.serve.folder import Folder
 from streamproc.server.serve.gate import Gate
 from streamproc.server.serve.stream import Surroundings
+from streamproc.server.serve.versions import shared_secrecy
 from streamproc.server.tools import Handler, Tools
 
 
@@ -87,6 +88,7 @@ class Server:
         if "none" in self.general.metrics.exporters:
             return None, context
         registry = Registry(self.general.metrics, context)
+        registry.spellings[""] = shared_secrecy(self.general, self.loader).disguise
         await stack.enter_async_context(exporting(registry, context))
         return registry, replace(context, metrics=registry.metrics.labelled(stream=""))
 

@@ -9,10 +9,12 @@ from typing import Literal
 
 from streamproc.clients.http.listeners import Paths
 from streamproc.clients.http.service import PORT, ServicePort
+from streamproc.clients.topics import SEATS, Seats
 from streamproc.config.service import Http
 from streamproc.core.context import Context, Tally
 from streamproc.core.errors import FatalError, describe
 from streamproc.core.log import Log
+from streamproc.core.tasks import in_background
 from streamproc.engine.pipeline import Pipeline
 from streamproc.engine.scheduling.board import BOARD, Board
 from streamproc.server.refusals import Refusal
@@ -21,6 +23,7 @@ from streamproc.server.serve.versions import Version
 
 State = Literal["starting", "running", "paused", "finished", "failed", "invalid"]
 
+_SECONDS_BETWEEN_LOOKS = 0.005
 _SECONDS_TO_CONNECT = 0.5
 """How long an answer waits for a pipeline that has just started, so that it can tell how that went."""
 
@@ -59,6 +62,7 @@ class Stream:
         self._log = _overheard(surroundings.context.log.with_fields(stream=id), self._note_error)
         self._ran = self.valid
         self._pipeline: Pipeline | None = None
+        self._seats = Seats()
         self._earlier = Tally()
         self._began = self._ended = 0.0
         self._changed, self._taken_up = asyncio.Event(), asyncio.Event()
@@ -144,7 +148,7 @@ class Stream:
         with suppress(TimeoutError):
             async with self._clock.timeout(_SECONDS_TO_CONNECT):
                 while self.is_connecting:
-                    await self._clock.sleep(0.005)
+                    await self._clock.sleep(_SECONDS_BETWEEN_LOOKS)
 
     async def supervise(self) -> None:
         """Until it is removed."""
@@ -153,27 +157,42 @@ class Stream:
             self._taken_up.set()
             if self.valid and not self.is_paused:
                 await self._run(self.valid)
+            if not (self._changed.is_set() and self._should_run):
+                self._seats.give_up()
             await self._changed.wait()
         self._taken_up.set()
 
     def _restart(self) -> None:
         self._changed.set()
         self._taken_up.clear()
+        self._seats.wanted = self.valid.topics if self.valid and self._should_run else ()
         if self._pipeline:
             self._pipeline.stop()
 
     async def _run(self, version: Version) -> None:
         if version is not self._ran:
             self._begin_afresh(version)
+        if registry := self._surroundings.registry:
+            registry.spellings[self.id] = version.secrecy.disguise
         pipeline = self._pipeline = self._pipeline_for(version)
         self._began, self.failure = self._clock.elapsed(), None
+        self._seats.wanted = ()
         try:
-            await pipeline.run()
+            async with in_background(self._free_seats()):
+                await pipeline.run()
         except Exception as error:
             self.failure = describe(error) if isinstance(error, FatalError) else f"{type(error).__name__}: {error}"
             self._log.error(f"the pipeline has failed: {self.failure}")
         finally:
             self._earlier, self._ended, self._pipeline = self.tally, self._clock.elapsed(), None
+
+    async def _free_seats(self) -> None:
+        """What a connected pipeline has not subscribed to, it may not open for a long time."""
+        while self._seats.kept and not self._changed.is_set():
+            was_connected = not self.is_connecting
+            await self._clock.sleep(_SECONDS_BETWEEN_LOOKS * 10)
+            if was_connected and not self._changed.is_set():
+                self._seats.give_up()
 
     def _begin_afresh(self, version: Version) -> None:
         self._ran, self.since, self.last_error = version, self._clock.now().nanos, None
@@ -190,8 +209,9 @@ class Stream:
         pipeline.context = replace(
             pipeline.context,
             state=shared.state,
+            for_sender=version.secrecy.for_sender,
             metrics=shared.metrics.labelled(stream=self.id),
-            resources=shared.resources | {PORT: port, BOARD: self.board},
+            resources=shared.resources | {PORT: port, BOARD: self.board, SEATS: self._seats},
         )
         return pipeline
 

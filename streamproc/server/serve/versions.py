@@ -50,8 +50,10 @@ class Version:
         inner = {part for each in found for part in walk(each) if isinstance(part, Scheduled) and part is not each}
         return [each for each in found if each not in inner]
 
-    def has(self, kind: str, name: str) -> bool:
-        return any(isinstance(part, Component) and (part.kind, part.name) == (kind, name) for part in self.parts)
+    @cached_property
+    def topics(self) -> set[str]:
+        """Those that it subscribes to."""
+        return {vars(part)["topic"] for part in self.parts if isinstance(part, Input) and part.name == "inproc"}
 
     def among(self, holders: dict[str, str]) -> "Version":
         """This version, or an invalid one if `holders` gives another pipeline for any of its claims."""
@@ -79,13 +81,13 @@ def load_version(id: str, file: File, loader: Loader, folder: Path) -> Version:
     root, loaded = parsed(source, loader.environment), loader.load_text(text, file.name, folder)
     diagnostics, config = loaded.diagnostics, loaded.config
     if not isinstance(root, Entries):
-        return Version(file, source, root, Secrecy(source, [root], []), diagnostics)
+        return Version(file, source, root, Secrecy(source, root, None, {}), diagnostics)
     diagnostics += _block_problems(root, config)
     components = _in_use(config, loader.shared) if config else []
     parts = list(walk(components))
     if id in own_prefixes(loader.shared.http if loader.shared else None):
         diagnostics += _path_problems(id, parts, root)
-    secrecy = Secrecy(source, [root, *(WRITTEN[each].node for each in components if each in WRITTEN)], components)
+    secrecy = Secrecy(source, root, components if config else None, loader.environment)
     diagnostics.sort(key=lambda found: (found.span.line, found.span.column))
     if config is None or any(found.severity == "error" for found in diagnostics):
         return Version(file, source, root, secrecy, diagnostics)
@@ -95,9 +97,14 @@ def load_version(id: str, file: File, loader: Loader, folder: Path) -> Version:
     return Version(file, source, root, secrecy, diagnostics, replace(config, **inherited), parts, claims)
 
 
+def shared_secrecy(general: Config, loader: Loader) -> Secrecy:
+    """That of the resources which all pipelines share."""
+    return Secrecy(Source("", ""), None, _resources(general), loader.environment)
+
+
 def unreadable(file: File, problem: str) -> Version:
     source = Source(file.name, decoded(file)[0])
-    return Version(file, source, None, Secrecy(source, [], []), [Diagnostic(Span(source), problem)])
+    return Version(file, source, None, Secrecy(source, None, [], {}), [Diagnostic(Span(source), problem)])
 
 
 def decoded(file: File) -> tuple[str, str]:

@@ -17,8 +17,9 @@ from streamproc.engine.scheduling.settings import Scheduled
 from streamproc.server.registry import Registry
 from streamproc.server.series import Histogram, Summary
 from streamproc.server.serve.access import Role
+from streamproc.server.serve.disguise import MASK
 from streamproc.server.serve.history import History
-from streamproc.server.serve.secrecy import MASK, WITHHELD
+from streamproc.server.serve.secrecy import WITHHELD
 from streamproc.server.serve.stream import Stream
 from streamproc.server.serve.tree import as_typed, parsed, path_at
 from streamproc.server.serve.versions import Version
@@ -27,6 +28,7 @@ from streamproc.store.schedules import RunRecord
 Json: TypeAlias = dict[str, Any]
 
 _KEY = secrets.token_bytes()
+_OF_THE_STATE = "PostgreSQL at "
 _UNCHECKED = "# The text of an invalid file is hidden from viewers, since its secrets cannot be told from the rest.\n"
 
 
@@ -129,7 +131,10 @@ class View:
         }
 
     def _error(self, text: str, version: Version) -> str:
-        return version.secrecy.error(text, self.environment) if self.role is Role.viewer else text
+        if self.role is not Role.viewer:
+            return text
+        # Those of --state quote parts of its URL: the host, the user or the database.
+        return WITHHELD if _OF_THE_STATE in text else version.secrecy.error(text, self.environment)
 
     def _name(self, text: str, stream: Stream) -> str:
         if self.role is not Role.viewer:
