@@ -14,9 +14,11 @@ expect.set_options(timeout=20_000)
 
 @contextmanager
 def chromium():
+    """One page for all tests, since a new one costs most of a second."""
     path = program("chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=FLAGS)
+        browser = playwright.chromium.launch(executable_path=path, args=FLAGS)
+        yield browser.new_page(viewport={"width": 1280, "height": 720})
 
 
 class Tab:
@@ -41,12 +43,19 @@ class Tab:
 
     def log_in(self, token=EDITOR):
         self.page.goto(f"{self.host.url}/#token={token}")
-        expect(self.page.get_by_role("heading", name="Pipelines", exact=True)).to_be_visible()
+        self.page.get_by_role("heading", name="Pipelines", exact=True).wait_for()
 
-    def edit(self, id, token=EDITOR):
-        self.log_in(token)
+    def edit(self, id):
+        self.log_in()
         self.page.get_by_role("link", name=id, exact=True).click()
-        expect(self.yaml).to_be_visible()
+        self.yaml.wait_for()
+
+    def leave(self):
+        """Forget the token and whatever is unsaved, and give what went wrong on the way."""
+        self.page.evaluate("sessionStorage.clear()")
+        self.page.goto(f"{self.host.url}/ping")
+        complaints, self.complaints = self.complaints, []
+        return complaints
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
@@ -96,11 +105,3 @@ class Tab:
         with self.page.expect_response(lambda answer: "/streams/" in answer.url and answer.request.method != "GET"):
             (how or self.button("Save").click)()
         expect(self.text("Unsaved changes")).to_be_hidden()
-
-
-@contextmanager
-def tab_of(browser, host, **options):
-    with browser.new_context(viewport={"width": 1280, "height": 720}, **options) as context:
-        tab = Tab(context.new_page(), host)
-        yield tab
-        assert not tab.complaints

@@ -3,12 +3,14 @@
 import json
 import re
 import textwrap
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib.util import find_spec
+from threading import Thread
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.editor.browsing import chromium, tab_of
+from tests.editor.browsing import Tab, chromium
 from tests.serve.hosting import ADMIN, IDLE, VIEWER, hosting
 from tests.support.running import missing, wait_until
 
@@ -16,6 +18,7 @@ pytestmark = pytest.mark.xdist_group("editor")
 
 FILES = {
     "pipelines/ingest.yaml": "input: {http_server: {path: /events}}\noutput: {stream: {name: '{into}'}}\n",
+    "shared.yaml": "output_resources: [{label: archive, file: {path: archive.jsonl}}]\n",
     "shout.py": '''
         from streamproc.plugin import MessageProcessor
 
@@ -32,26 +35,53 @@ FILES = {
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
+def page():
+    with chromium() as page:
+        yield page
 
 
 @pytest.fixture(scope="module")
 def host(tmp_path_factory):
-    with hosting(tmp_path_factory.mktemp("editor"), "--plugins", "shout.py", files=FILES) as host:
+    with hosting(tmp_path_factory.mktemp("editor"), "--plugins", "shout.py", "-r", "shared.yaml", files=FILES) as host:
         host.until("ingest", state="running")
         yield host
 
 
+@pytest.fixture(scope="module")
+def shared_tab(page, host):
+    return Tab(page, host)
+
+
 @pytest.fixture
-def tab(browser, host):
-    with tab_of(browser, host) as tab:
-        yield tab
+def tab(shared_tab):
+    yield shared_tab
+    assert shared_tab.leave() == []
+
+
+@pytest.fixture
+def prometheus():
+    """The address of a server that gives one sample, whatever it is asked."""
+
+    class Answer(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            data = {"resultType": "vector", "result": [{"metric": {"job": "checkout"}, "value": [0, "1"]}]}
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"status": "success", "data": data}).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Answer) as server:
+        Thread(target=server.serve_forever, args=[0.01]).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
 
 
 def ingest(host, **event):
     assert host.ask("POST", "/ingest/events", json.dumps(event), token=None).status == 200
+
+
+def stored(host):
+    return {each["name"] for each in host.ok("GET", "/api/store")["streams"]}
 
 
 def file_of(host, id):
@@ -99,6 +129,7 @@ def test_scheduled_query_is_built_saved_and_its_output_queried(tab, host):
     tab.button("Add node").click()
     tab.button("Add Remote destination").click()
     tab.field("URL").fill(f"{host.url}/ingest/events")
+    tab.field("Method").fill("POST")
     tab.button("Add to Headers").click()
     tab.field("Headers name 1").fill("X-From")
     tab.field("Headers value 1").fill("rollup")
@@ -141,6 +172,7 @@ def test_scheduled_query_is_built_saved_and_its_output_queried(tab, host):
             outputs:
               - http_client:
                   url: {host.url}/ingest/events
+                  verb: POST
                   headers:
                     X-From: rollup
                 processors:
@@ -152,14 +184,38 @@ def test_scheduled_query_is_built_saved_and_its_output_queried(tab, host):
         """)
 
     ingest(host, into="logs", service="shop", level="error")
-    wait_until(
-        lambda: {"errors_shop", "forwarded"} <= {each["name"] for each in host.ok("GET", "/api/store")["streams"]}
-    )
+    wait_until(lambda: {"errors_shop", "forwarded"} <= stored(host))
     tab.button("Pause rollup").click()
     tab.page.get_by_role("link", name="Query").click()
     tab.page.get_by_role("button", name="errors_shop").click()
     expect(tab.page.get_by_label("Result").get_by_role("row").nth(1)).to_contain_text("1shop")
     expect(tab.text("errors_mail")).to_have_count(0)
+
+
+def test_promql_feeds_a_table_and_a_destination_that_exists(tab, host, prometheus):
+    host.create("metrics", "input: {query: {sql: SELECT 1}}\noutput: {drop: {}}\n")
+    tab.edit("metrics")
+    tab.node("Query source").dblclick()
+    tab.field("PromQL").check()
+    tab.field("Prometheus URL").fill(prometheus)
+    tab.field("PromQL query").fill("up")
+    tab.button("Run query").click()
+    expect(tab.field("Result")).to_contain_text("checkout")
+    tab.button("Apply").click()
+
+    tab.button("Add Table destination").click()
+    tab.field("Name").fill("jobs")
+    tab.button("Add node").click()
+    tab.page.get_by_label("Search components").fill("resource")
+    tab.button("Add resource destination").click()
+    tab.field("resource").fill("archive")
+    tab.button("Add node").click()
+    tab.connect("Query source", "Table destination")
+    tab.connect("Query source", "resource destination")
+    tab.save()
+
+    assert json.loads(wait_until(lambda: host.lines("archive.jsonl"))[0])["job"] == "checkout"
+    wait_until(lambda: "jobs" in stored(host))
 
 
 def test_pipeline_is_built_by_keyboard_alone(tab, host):
@@ -289,10 +345,26 @@ def test_recurrence_form_shows_its_next_runs(tab, host):
     tab.field("Delay").fill("5m")
     runs = tab.field("Next runs").locator("td:first-child")
     expect(runs).to_have_text(["Wed 2999-01-02 09:05:00", "Fri 2999-01-04 14:05:00"])
+
+    tab.field("Repeat").select_option("yearly")
+    tab.field("Every (years)").fill("2")
+    tab.field("In month").fill("march")
+    tab.field("On day").fill("15")
+    tab.field("End").select_option("On a date")
+    tab.field("Last day").fill("3002-01-01")
+    expect(runs).to_have_text(["Wed 2999-01-02 09:05:00", "Fri 2999-03-15 14:05:00", "Sun 3001-03-15 14:05:00"])
     tab.button("Apply").click()
     tab.save()
 
-    assert host.until("calendar", state="running")["schedules"][0]["name"] == "calendar"
+    assert host.ok("GET", "/streams/calendar")["config"]["input"]["scheduled"]["recurrence"] == {
+        "repeat": "yearly",
+        "interval": 2,
+        "month": "march",
+        "day": 15,
+        "at": "14:00",
+        "start": "2999-01-02 09:00",
+        "end_on": "3002-01-01",
+    }
 
 
 def test_vrl_is_tested_before_or_after_flattening(tab, host):
@@ -384,9 +456,11 @@ def test_viewer_logs_in_by_token_and_can_only_look(tab, host):
     expect(tab.yaml).not_to_contain_text(re.compile("typed|hunter2"))
 
 
-def test_data_is_shown_as_text_and_integers_are_exact(tab, host):
+def test_pasted_login_link_leads_to_data_as_text_with_exact_integers(tab, host):
     markup = '<img src="/assets/none" onerror="alert(1)">'
     ingest(host, into="odd", id=9223372036854775807, nested={"id": 9007199254740993}, **{"<b>key</b>": markup})
+    tab.page.goto(host.url)
+    tab.page.get_by_label("Token").wait_for()
     tab.log_in(VIEWER)
     assert VIEWER not in tab.page.url
     tab.page.get_by_role("link", name="Query").click()

@@ -35,7 +35,7 @@ export function useRequest<T>(key: string | undefined, ask: () => Promise<T>, { 
 }
 
 /** Asks when `run` is called, once at a time. */
-export function useAction<T>(ask: () => Promise<T>): Answer<T> & { run: () => void } {
+export function useAction<T>(ask: () => Promise<T>): Answer<T> & { run: () => void; clear: () => void } {
   const [answer, setAnswer] = useState<Answer<T>>({ pending: false });
   const running = useRef(false);
 
@@ -51,5 +51,5 @@ export function useAction<T>(ask: () => Promise<T>): Answer<T> & { run: () => vo
     running.current = false;
   }
 
-  return { ...answer, run: () => void run() };
+  return { ...answer, run: () => void run(), clear: () => setAnswer({ pending: false }) };
 }

@@ -1,6 +1,6 @@
 /** What the server answers. */
 
-export type Role = "viewer" | "editor" | "admin";
+type Role = "viewer" | "editor" | "admin";
 
 export interface Me {
   role: Role;
@@ -19,7 +19,7 @@ export interface Diagnostic {
 
 export type State = "starting" | "running" | "paused" | "finished" | "failed" | "invalid";
 
-export interface Attempt {
+interface Attempt {
   started: string;
   finished: string | null;
   status: string;
@@ -69,7 +69,7 @@ export interface Window {
 }
 
 /** Numbers in a row are kept as they were spelled. */
-export type Row = Record<string, unknown>;
+type Row = Record<string, unknown>;
 
 export interface Result {
   columns: string[];

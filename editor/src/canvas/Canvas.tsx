@@ -64,8 +64,12 @@ export function Canvas({ draft, problems, selected, readOnly, onSelect, onChange
     readOnly,
   );
 
+  // Observing begins with a call, so this fits the view whenever a node comes or goes too.
   useEffect(() => {
-    if (nodes.length) void flow.fitView(FIT);
+    if (!nodes.length) return;
+    const observer = new ResizeObserver(() => void flow.fitView(FIT));
+    observer.observe(frame.current!);
+    return () => observer.disconnect();
   }, [nodes.length]);
 
   // A node that was just added or moved in the order takes the focus, so that the keyboard can go on from there.

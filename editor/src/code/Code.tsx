@@ -73,17 +73,21 @@ export function Code(props: Props) {
   }, [extension, label, placeholder, readOnly]);
 
   useLayoutEffect(() => {
-    const { state } = view.current;
+    const { state, hasFocus } = view.current;
     view.current.dispatch(
       setDiagnostics(
         state,
         problems.filter(({ to }) => to <= state.doc.length),
       ),
+      // A list of the problems may have taken the room in which the cursor was.
+      { scrollIntoView: hasFocus && problems.length > 0 },
     );
   }, [problems]);
 
   useImperativeHandle(props.ref, () => ({
     reveal(offset, focus) {
+      // Typing moves what lies below it, which must not scroll the cursor out of sight.
+      if (!focus && view.current.hasFocus) return;
       const anchor = Math.min(offset, view.current.state.doc.length);
       const effects = EditorView.scrollIntoView(anchor, { yMargin: 80 });
       view.current.dispatch({ effects, selection: focus ? { anchor } : undefined });

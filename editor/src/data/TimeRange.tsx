@@ -9,7 +9,7 @@ const MINUTES = {
   "Last 30 days": 43200,
 };
 
-export interface Range {
+interface Range {
   name: keyof typeof MINUTES | "All time" | "Custom";
   from?: string;
   to?: string;

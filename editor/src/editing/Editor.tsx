@@ -1,22 +1,23 @@
 import { ChevronRight, Redo2, Save, Undo2 } from "lucide-react";
-import { useEffect, useEffectEvent } from "react";
 import { api } from "../api/api";
 import { useRequest } from "../api/hooks";
 import type { Stored } from "../api/types";
 import { Controls, StateBadge } from "../operating/Controls";
-import { looseSteps, type Draft } from "../pipeline/draft";
-import { routes, useUnsaved } from "../routes";
+import { looseSteps } from "../pipeline/draft";
+import { routes } from "../routes";
 import { useCanEdit } from "../session";
 import { Button, IconButton } from "../ui/Button";
 import { confirm } from "../ui/Confirm";
 import { counted } from "../ui/format";
 import { Notice } from "../ui/States";
 import { toast } from "../ui/Toasts";
+import { useUnsaved } from "../unsaved";
 import { forEditing } from "../yaml/encoding";
 import { ConflictDialog } from "./ConflictDialog";
 import { useDraft } from "./useDraft";
 import { useProblems } from "./useProblems";
 import { useSaving } from "./useSaving";
+import { useShortcuts } from "./useShortcuts";
 import { TROUBLES, Workbench } from "./Workbench";
 
 /** `stored` is missing for a pipeline that is yet to be created. */
@@ -29,14 +30,19 @@ export function Editor({ id, stored }: { id: string; stored?: Stored }) {
   const verdict = useProblems(id, text, canEdit ? undefined : stored?.diagnostics);
   const status = useRequest(saving.saved, () => api.pipeline(id), { poll: 2000 });
 
-  const isUnsaved = text !== (saving.saved ?? "") || looseSteps(draft).length > 0 || draft.trouble === "tangled";
+  const loose = looseSteps(draft).length;
+  const isUnsaved = text !== (saving.saved ?? "") || loose > 0 || draft.trouble === "tangled";
   useUnsaved(isUnsaved);
 
   async function save() {
     if (!canEdit || !isUnsaved || saving.busy) return;
     if (draft.trouble === "tangled") return toast(TROUBLES.tangled, "error");
-    const gap = gapIn(draft);
-    if (!gap || (await confirm({ ...gap, action: "Save anyway" }))) await saving.save(text);
+    const question = {
+      title: `${counted(loose, "node")} not connected`,
+      text: "Only what lies between a source and a destination is in the YAML. The rest will not be saved.",
+      action: "Save anyway",
+    };
+    if (!loose || (await confirm(question))) await saving.save(text);
   }
 
   /** Both texts pass through the history, so that Undo finds either. */
@@ -49,19 +55,7 @@ export function Editor({ id, stored }: { id: string; stored?: Stored }) {
     void saving.save(merged, theirs);
   }
 
-  const onKeyDown = useEffectEvent((event: KeyboardEvent) => {
-    const key = event.key.toLowerCase();
-    const action = { s: save, y: editor.redo, z: event.shiftKey ? editor.redo : editor.undo }[key];
-    if (!action || !(event.ctrlKey || event.metaKey) || (key !== "s" && event.target instanceof HTMLInputElement))
-      return;
-    event.preventDefault();
-    if (!document.querySelector("dialog[open]")) void action();
-  });
-  useEffect(() => {
-    const listener = (event: KeyboardEvent) => onKeyDown(event);
-    addEventListener("keydown", listener);
-    return () => removeEventListener("keydown", listener);
-  }, []);
+  useShortcuts({ save, undo: editor.undo, redo: editor.redo });
 
   const current = saving.saved === undefined ? undefined : (status.data ?? stored);
   return (
@@ -101,16 +95,4 @@ export function Editor({ id, stored }: { id: string; stored?: Stored }) {
       )}
     </main>
   );
-}
-
-/** What a user should know before saving a pipeline that is not whole. */
-function gapIn(draft: Draft): { title: string; text: string } | undefined {
-  const loose = looseSteps(draft).length;
-  const warning =
-    draft.trouble === "unreadable" || draft.doc.get(["output"])
-      ? ""
-      : "Without a destination, messages go to the server's standard output.";
-  if (!loose) return warning ? { title: "No destination", text: warning } : undefined;
-  const text = `Only what lies between a source and a destination is in the YAML. The rest will not be saved. ${warning}`;
-  return { title: `${counted(loose, "node")} not connected`, text };
 }

@@ -6,7 +6,7 @@ import { routes } from "../routes";
 import { toast, toastError } from "../ui/Toasts";
 import { forEditing, forSaving } from "../yaml/encoding";
 
-export type File = Pick<Stored, "yaml" | "version">;
+type File = Pick<Stored, "yaml" | "version">;
 
 /** Saves over the version that the text was made from, and over no other. */
 export function useSaving(id: string, first: File | undefined) {

@@ -133,7 +133,7 @@ export function useFields({ path, schema }: Place) {
 }
 
 /** Its content is not made until it is opened, since a schema can hold itself. */
-export function Folded({ title, open = false, children }: { title: string; open?: boolean; children: ReactNode }) {
+function Folded({ title, open = false, children }: { title: string; open?: boolean; children: ReactNode }) {
   const [isOpen, setOpen] = useState(open);
   return (
     <details open={isOpen} onToggle={({ currentTarget }) => setOpen(currentTarget.open)}>

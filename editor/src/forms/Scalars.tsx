@@ -9,7 +9,7 @@ import { inline } from "../yaml/render";
 import { textOf, unquoted, type Path, type Value } from "../yaml/value";
 import { useForm } from "./form";
 
-export interface Control {
+interface Control {
   path: Path;
   /** Emptying it leaves empty text, where otherwise the field would be removed. */
   keep?: boolean;
@@ -18,7 +18,7 @@ export interface Control {
 type InputProps = Omit<ComponentProps<"input">, "value" | "onChange"> & { suggestions?: string[] };
 
 /** While it has the focus it shows what is typed, and not what that was understood as. */
-export function Typed({
+function Typed({
   value,
   onChange,
   suggestions,

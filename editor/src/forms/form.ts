@@ -8,7 +8,7 @@ import { samePath, type Path, type Writable } from "../yaml/value";
 
 export type FieldProblem = Pick<Problem, "severity" | "message"> & { path: Path };
 
-export interface Editing {
+interface Editing {
   doc: Doc;
   /** Why the last change could not be made. */
   refusal?: string;

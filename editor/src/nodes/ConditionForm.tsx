@@ -1,6 +1,7 @@
 import { ListPlus, Plus, Trash2 } from "lucide-react";
 import { useRef } from "react";
 import { useRequest } from "../api/hooks";
+import { runQuery, type Query } from "../data/query";
 import { useStreams } from "../data/streams";
 import { LAST_DAY, windowOf } from "../data/TimeRange";
 import { useForm } from "../forms/form";
@@ -10,7 +11,6 @@ import { Segments } from "../ui/Segments";
 import { remove, rename, set } from "../yaml/edit";
 import { itemsOf, textOf, type Path } from "../yaml/value";
 import { EMPTY_COMPARISON, JOINS, joinsIn, type Join } from "./clauses";
-import { runQuery, type Query } from "./surroundings";
 
 const OPERATORS = ["=", "!=", ">", ">=", "<", "<=", "contains", "not_contains"];
 

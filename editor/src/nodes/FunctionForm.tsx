@@ -8,6 +8,7 @@ import { languages } from "../code/languages";
 import { placed } from "../code/problems";
 import { flattened } from "../data/flatten";
 import { spelled } from "../data/json";
+import type { Query } from "../data/query";
 import { useForm } from "../forms/form";
 import { CodeInput } from "../forms/Scalars";
 import { Button } from "../ui/Button";
@@ -17,7 +18,6 @@ import { rename } from "../yaml/edit";
 import { textOf } from "../yaml/value";
 import { withTiming, type FunctionNode, type Language } from "./functions";
 import { SampleRows } from "./SampleRows";
-import type { Query } from "./surroundings";
 
 const CHOICES = { vrl: "VRL", mutation: "Bloblang mutation", mapping: "Bloblang mapping" };
 const TIMINGS = { after: "After flattening", before: "Before flattening", never: "No flattening" };

@@ -1,3 +1,4 @@
+import type { Query } from "../data/query";
 import { FieldView, Fields } from "../forms/Fields";
 import { useForm } from "../forms/form";
 import type { Kind } from "../pipeline/graph";
@@ -13,7 +14,6 @@ import { functionIn } from "./functions";
 import { identify } from "./identity";
 import { QueryForm } from "./QueryForm";
 import { ScheduleForm } from "./ScheduleForm";
-import type { Query } from "./surroundings";
 
 interface Props {
   kind: Kind;

@@ -4,6 +4,7 @@ import { useAction } from "../api/hooks";
 import type { Stream } from "../api/types";
 import { languages, sqlOver } from "../code/languages";
 import { placed } from "../code/problems";
+import { runQuery } from "../data/query";
 import { ResultView } from "../data/ResultView";
 import { StreamPicker } from "../data/StreamPicker";
 import { firstSource, quoted, useStreams } from "../data/streams";
@@ -15,7 +16,6 @@ import { Button } from "../ui/Button";
 import { Segments } from "../ui/Segments";
 import { rename, set } from "../yaml/edit";
 import { textOf, type Piece } from "../yaml/value";
-import { runQuery } from "./surroundings";
 
 const LANGUAGES = { query: "SQL", promql: "PromQL" };
 const BLANK = { query: { sql: "" }, promql: { url: "", query: "" } };
@@ -34,6 +34,7 @@ export function QueryForm({ path, schema }: Place) {
   const problems = useMemo(() => placed(sql, answer.error?.diagnostics), [answer.error]);
 
   function switchTo(other: Name) {
+    answer.clear();
     setAside.current[name] = doc.piece(path);
     change((doc) => rename(set(doc, path, setAside.current[other] ?? BLANK[other]), path, other));
   }

@@ -5,11 +5,11 @@ import { useAction } from "../api/hooks";
 import { Code } from "../code/Code";
 import { languages } from "../code/languages";
 import { spelled } from "../data/json";
+import { runQuery, type Query } from "../data/query";
 import { newestOf, useStreams } from "../data/streams";
 import { LAST_DAY, TimeRange, windowOf } from "../data/TimeRange";
 import { Button } from "../ui/Button";
 import { Notice } from "../ui/States";
-import { runQuery, type Query } from "./surroundings";
 
 const COUNT = 10;
 

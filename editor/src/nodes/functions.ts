@@ -9,7 +9,7 @@ export const LANGUAGES = { vrl: "VRL", mutation: "Bloblang", mapping: "Bloblang"
 export type Language = keyof typeof LANGUAGES;
 
 /** When the program runs, as to flattening. */
-export type Timing = "after" | "before" | "never";
+type Timing = "after" | "before" | "never";
 
 export interface FunctionNode {
   language: Language;

@@ -1,23 +1,11 @@
 /** What a node's form needs to know of the pipeline around it. */
 
-import { api } from "../api/api";
-import type { Result, Window } from "../api/types";
-import { asJson } from "../data/json";
+import type { Query } from "../data/query";
 import type { Draft } from "../pipeline/draft";
 import { reachable } from "../pipeline/graph";
 import { Doc } from "../yaml/document";
-import { entriesOf, textOf, type Value } from "../yaml/value";
+import { textOf } from "../yaml/value";
 import { identify } from "./identity";
-
-export interface Query {
-  name: string;
-  fields: Value | undefined;
-}
-
-export function runQuery({ name, fields }: Query, window: Window, limit?: number): Promise<Result> {
-  if (name === "promql") return api.promql(asJson(fields), window, limit);
-  return api.query(textOf(entriesOf(fields).sql), window, limit);
-}
 
 /** The query that feeds a step. One that is not connected yet is taken to be fed by any. */
 export function queryAbove({ graph, base }: Draft, id: string): Query | undefined {

@@ -43,7 +43,7 @@ export function PipelineRow({ status, onChange }: { status: Rated; onChange: () 
         <a href={routes.pipeline(id)}>{id}</a>
         {input && (
           <small>
-            {input.replaceAll(" > ", " ")} → {output?.replaceAll(" > ", " ")}
+            {input.replaceAll(" > ", ": ")} → {output?.replaceAll(" > ", ": ")}
           </small>
         )}
         {cause && (
@@ -68,7 +68,7 @@ export function PipelineRow({ status, onChange }: { status: Rated; onChange: () 
       </td>
       <td>
         {next ? <When time={next} /> : NONE}
-        <small>{schedules.map(({ description }) => description).join("; ")}</small>
+        <small className="cadence">{schedules.map(({ description }) => description).join("; ")}</small>
       </td>
       <td>
         <div className="row snug end">

@@ -37,7 +37,7 @@ export function RunsDialog({ id, onClose }: { id: string; onClose: () => void })
   }
 
   return (
-    <Dialog title={`Runs of ${id}`} size="large" onClose={onClose}>
+    <Dialog title={`Runs of ${id}`} size="wide" onClose={onClose}>
       {content()}
     </Dialog>
   );

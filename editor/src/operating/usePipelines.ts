@@ -15,13 +15,15 @@ export function usePipelines() {
 
   async function load(): Promise<Rated[]> {
     const now = { statuses: await api.pipelines(), at: performance.now() };
-    const [oldest] = polls.current;
-    polls.current = [...polls.current, now].slice(-SPAN);
+    const earlier = polls.current;
+    polls.current = [...earlier, now].slice(-SPAN);
 
     function rated(status: Status): Rated {
-      const before = oldest?.statuses.find(({ id }) => id === status.id);
+      const isSame = ({ id }: Status) => id === status.id;
+      const oldest = earlier.find(({ statuses }) => statuses.some(isSame));
+      const before = oldest?.statuses.find(isSame);
       if (!oldest || !before) return status;
-      // The totals start again when a pipeline is saved.
+      // The totals start again when the server does.
       const rate = (total: "received" | "sent") =>
         (Math.max(0, status[total] - before[total]) * 1000) / (now.at - oldest.at);
       return { ...status, rates: { received: rate("received"), sent: rate("sent") } };

@@ -20,7 +20,7 @@ export function PipelineList() {
   return (
     <main className="page">
       <title>Pipelines · streamproc</title>
-      <header className="row">
+      <header className="row wrap">
         <h1>Pipelines</h1>
         {pipelines.length > 0 && (
           <span className="muted">

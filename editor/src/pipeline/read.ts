@@ -13,7 +13,7 @@ export interface Fork {
   piece: Piece;
 }
 
-export interface Reading {
+interface Reading {
   graph: Graph;
   forks: Fork[];
   paths: Map<string, Path>;

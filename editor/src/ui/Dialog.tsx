@@ -4,7 +4,7 @@ import { IconButton } from "./Button";
 
 interface Props {
   title: string;
-  size?: "small" | "medium" | "large";
+  size?: "small" | "medium" | "wide" | "large";
   /** Stands beside the title. */
   tools?: ReactNode;
   footer?: ReactNode;

@@ -6,7 +6,7 @@ import { block, inline, isBlock, spaces } from "./render";
 import { columnAt, isBlockCollection, lineEnd, rootSlot, slotsIn, type Slot } from "./slots";
 import { entriesOf, itemsOf, Piece, textOf, unquoted, valueAt, type Path, type Value, type Writable } from "./value";
 
-export type Anchors = ReadonlyMap<string, Value>;
+type Anchors = ReadonlyMap<string, Value>;
 
 export class Doc {
   readonly root: Slot;

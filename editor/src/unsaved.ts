@@ -1,0 +1,24 @@
+/** The question before unsaved work is left. */
+
+import { useEffect } from "react";
+import { confirm } from "./ui/Confirm";
+
+let unsaved = 0;
+
+export function useUnsaved(isUnsaved: boolean): void {
+  useEffect(() => {
+    if (!isUnsaved) return;
+    const warn = (event: Event) => event.preventDefault();
+    unsaved++;
+    addEventListener("beforeunload", warn);
+    return () => {
+      unsaved--;
+      removeEventListener("beforeunload", warn);
+    };
+  }, [isUnsaved]);
+}
+
+export async function mayLeave(): Promise<boolean> {
+  const text = "This pipeline has changes that are not saved.";
+  return !unsaved || confirm({ title: "Leave without saving?", text, action: "Discard changes", danger: true });
+}
