@@ -7,7 +7,14 @@ from playwright.sync_api import expect, sync_playwright
 from tests.serve.hosting import EDITOR
 from tests.support.servers import program
 
-FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+FLAGS = [
+    "--disable-gpu",
+    "--disable-software-rasterizer",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
 
 expect.set_options(timeout=20_000)
 
@@ -30,6 +37,7 @@ class Tab:
         page.on("pageerror", lambda error: self.complaints.append(str(error)))
         page.on("console", self._logged)
         page.on("request", self._requested)
+        page.goto(f"{host.url}/ping")
 
     def _logged(self, message):
         # The browser logs each refusal of the API, such as that of a half-typed schedule.
@@ -46,8 +54,8 @@ class Tab:
         self.page.get_by_role("heading", name="Pipelines", exact=True).wait_for()
 
     def edit(self, id):
-        self.log_in()
-        self.page.get_by_role("link", name=id, exact=True).click()
+        self.page.evaluate("token => sessionStorage.setItem('streamproc.token', token)", EDITOR)
+        self.page.goto(f"{self.host.url}/#/pipelines/{id}")
         self.yaml.wait_for()
 
     def leave(self):

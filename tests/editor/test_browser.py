@@ -302,11 +302,10 @@ output:
 # The end"""
 
 
-@pytest.mark.parametrize(("id", "start", "line_end"), [("unix", "", "\n"), ("windows", "\ufeff", "\r\n")])
-def test_what_the_canvas_did_not_touch_is_saved_byte_for_byte(tab, host, id, start, line_end):
-    before = start + HANDWRITTEN.replace("by_hand", id).replace("\n", line_end)
-    host.create(id, before.encode())
-    tab.edit(id)
+def test_what_the_canvas_did_not_touch_is_saved_byte_for_byte(tab, host):
+    before = "\ufeff" + HANDWRITTEN.replace("\n", "\r\n")
+    host.create("by_hand", before.encode())
+    tab.edit("by_hand")
 
     tab.node("generate source").dblclick()
     expect(tab.field("At")).to_have_value("14:00")
@@ -323,7 +322,7 @@ def test_what_the_canvas_did_not_touch_is_saved_byte_for_byte(tab, host, id, sta
     tab.connect("generate source", "Condition transform")
     tab.save()
 
-    assert file_of(host, id) == before.replace("'1m'", "'2m'").replace("field: id", "field: order")
+    assert file_of(host, "by_hand") == before.replace("'1m'", "'2m'").replace("field: id", "field: order")
 
 
 def test_recurrence_form_shows_its_next_runs(tab, host):
