@@ -54,7 +54,7 @@ def _entry(declaration: Declaration) -> Iterator[str]:
     if instead := options.get("deprecated"):
         yield f"Deprecated. Instead: {instead.rstrip('.')}."
     if extra := options.get("extra"):
-        yield f"Needs `pip install 'streamproc[{extra.name}]'`."
+        yield f"Needs the `{extra.name}` [extra](../installing.md#extras)."
     yield from map(_example, declaration.examples)
 
 

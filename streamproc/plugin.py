@@ -1,15 +1,13 @@
 """All that a plugin imports. The built-in components use the same names."""
 
 from streamproc.bloblang import Interpolation, Mapping, MappingError
-from streamproc.bloblang.library import Example, Lazy, Prepare, Query, State, function, method
+from streamproc.bloblang.library import Lazy, Prepare, Query, State, function, method
 from streamproc.core.ack import Ack, Failures
-from streamproc.core.buffer import Buffer
 from streamproc.core.cache import Cache, CacheName, Entries
 from streamproc.core.chunk import Chunk
 from streamproc.core.context import Context
 from streamproc.core.courier import OnFailure
-from streamproc.core.errors import FatalError, Rejected, Undeliverable, Withdrawn, describe
-from streamproc.core.extras import Extra
+from streamproc.core.errors import FatalError, Undeliverable, Withdrawn, describe
 from streamproc.core.fields import Count, Duration, Positive, Problem, Secret, Settings, Within
 from streamproc.core.input import Chunks, Input, ReplayingInput, Stalled
 from streamproc.core.json import to_text
@@ -20,7 +18,6 @@ from streamproc.core.output import Output, PartlyFailed, Writer
 from streamproc.core.processor import (
     MessageProcessor,
     Processor,
-    ProcessorName,
     Step,
     each_batch,
     each_in_batch,
@@ -40,7 +37,6 @@ __all__ = [
     "Batching",
     "BatchingInput",
     "BatchingOutput",
-    "Buffer",
     "ByteStream",
     "Cache",
     "CacheName",
@@ -50,8 +46,6 @@ __all__ = [
     "Count",
     "Duration",
     "Entries",
-    "Example",
-    "Extra",
     "Failures",
     "FatalError",
     "IncludeMetadata",
@@ -71,11 +65,9 @@ __all__ = [
     "Prepare",
     "Problem",
     "Processor",
-    "ProcessorName",
     "Query",
     "RateLimit",
     "RateLimitName",
-    "Rejected",
     "ReplayingInput",
     "Scanner",
     "Secret",

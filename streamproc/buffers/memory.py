@@ -4,9 +4,10 @@ from contextlib import asynccontextmanager
 from dataclasses import field
 from itertools import count
 
+from streamproc.core.buffer import Buffer
 from streamproc.core.sink import Sink
 from streamproc.engine.buffering import Shelf, Stored, buffering
-from streamproc.plugin import Batching, Buffer, Chunk, Context, Message, Positive, Problem
+from streamproc.plugin import Batching, Chunk, Context, Message, Positive, Problem
 
 
 class BatchPolicy(Batching):

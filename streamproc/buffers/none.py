@@ -1,7 +1,8 @@
 from contextlib import AbstractAsyncContextManager, nullcontext
 
+from streamproc.core.buffer import Buffer
 from streamproc.core.sink import Sink
-from streamproc.plugin import Buffer, Context
+from streamproc.plugin import Context
 
 
 class NoBuffer(Buffer, name="none"):

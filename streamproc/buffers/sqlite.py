@@ -5,11 +5,12 @@ from dataclasses import field
 from functools import partial
 from pathlib import Path
 
+from streamproc.core.buffer import Buffer
 from streamproc.core.processor import attach_processors
 from streamproc.core.sink import Sink
 from streamproc.core.tasks import in_background
 from streamproc.engine.buffering import Shelf, Stored, buffering
-from streamproc.plugin import Buffer, Chunk, Context, Failures, Problem, Processor
+from streamproc.plugin import Chunk, Context, Failures, Problem, Processor
 from streamproc.store.backlog import Backlog, DiskFull, open_backlog
 
 

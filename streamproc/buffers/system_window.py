@@ -12,6 +12,7 @@ from streamproc.bloblang.times.instants import DAY, from_seconds, read_rfc3339
 from streamproc.bloblang.values import is_number, mismatch
 from streamproc.core import json
 from streamproc.core.ack import JoinedAck
+from streamproc.core.buffer import Buffer
 from streamproc.core.courier import Courier
 from streamproc.core.durations import parse_duration
 from streamproc.core.fields import Parsed
@@ -20,19 +21,7 @@ from streamproc.core.processor import rejecting_errors
 from streamproc.core.sink import Flush, Relay, Sink, send_any
 from streamproc.core.tasks import in_background
 from streamproc.core.values import NANOS
-from streamproc.plugin import (
-    Ack,
-    Buffer,
-    Chunk,
-    Context,
-    Duration,
-    Mapping,
-    MappingError,
-    Message,
-    Problem,
-    Timestamp,
-    Value,
-)
+from streamproc.plugin import Ack, Chunk, Context, Duration, Mapping, MappingError, Message, Problem, Timestamp, Value
 
 _YEAR_ONE = -719_162 * DAY * NANOS
 """Bento counts windows from here, which shows in sizes that do not divide a day: weeks start on Monday."""

@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 from urllib.parse import unquote, urlsplit
 
 from streamproc.core.backoff import growing_delays
+from streamproc.core.extras import Extra
 from streamproc.core.tls import TLS
-from streamproc.plugin import Cache, Context, Duration, Entries, Extra, Problem, Secret, Settings
+from streamproc.plugin import Cache, Context, Duration, Entries, Problem, Secret, Settings
 
 _EXTRA = Extra("redis", "redis")
 

@@ -2,18 +2,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import ClassVar
 
-from streamproc.plugin import (
-    Batch,
-    Chunk,
-    Context,
-    Interpolation,
-    MappingError,
-    Message,
-    Output,
-    PartlyFailed,
-    Rejected,
-    Writer,
-)
+from streamproc.core.errors import Rejected
+from streamproc.plugin import Batch, Chunk, Context, Interpolation, MappingError, Message, Output, PartlyFailed, Writer
 
 
 class Reject(Output, name="reject"):

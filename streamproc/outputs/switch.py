@@ -4,10 +4,11 @@ from itertools import compress
 from operator import not_
 from typing import Annotated
 
+from streamproc.core.errors import Rejected
 from streamproc.core.output import attach_output
 from streamproc.core.sink import Router, Sink
 from streamproc.engine.retrying import Retrier
-from streamproc.plugin import Chunk, Context, Mapping, MappingError, Output, Rejected, Settings, Value, Within
+from streamproc.plugin import Chunk, Context, Mapping, MappingError, Output, Settings, Value, Within
 
 
 class Case(Settings):

@@ -1,7 +1,8 @@
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import ClassVar
 
-from streamproc.plugin import Context, Processor, ProcessorName, Step
+from streamproc.core.processor import ProcessorName
+from streamproc.plugin import Context, Processor, Step
 
 
 class ResourceProcessor(Processor, name="resource", stateless=True):

@@ -13,9 +13,10 @@ from streamproc.bloblang.values import DELETED, Outcome, mismatch
 from streamproc.clients.formats.documents import each_document, with_document
 from streamproc.core import json
 from streamproc.core.errors import Remark, TextError
+from streamproc.core.extras import Extra
 from streamproc.core.fields import Parsed
 from streamproc.core.policy import in_force
-from streamproc.plugin import Context, Extra, Message, Problem, Processor, Step, Value, each_message
+from streamproc.plugin import Context, Message, Problem, Processor, Step, Value, each_message
 
 _EXTRA = Extra("vrl", "pyvrl")
 _NEWEST_PYTHON = 3, 12

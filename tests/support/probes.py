@@ -5,19 +5,8 @@ from contextlib import asynccontextmanager
 from dataclasses import field
 from typing import ClassVar, Literal
 
-from streamproc.plugin import (
-    Ack,
-    Chunk,
-    Duration,
-    Failures,
-    Input,
-    Mapping,
-    Message,
-    Output,
-    PartlyFailed,
-    Rejected,
-    Writer,
-)
+from streamproc.core.errors import Rejected
+from streamproc.plugin import Ack, Chunk, Duration, Failures, Input, Mapping, Message, Output, PartlyFailed, Writer
 
 
 class Record:

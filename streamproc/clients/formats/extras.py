@@ -1,6 +1,6 @@
 """The optional packages that formats need."""
 
-from streamproc.plugin import Extra
+from streamproc.core.extras import Extra
 
 AVRO = Extra("avro", "fastavro")
 PROTOBUF = Extra("protobuf", "grpc_tools")

@@ -8,7 +8,8 @@ from streamproc.clients.formats.avro_schema import AvroSchema, Style
 from streamproc.clients.formats.documents import document_of, with_document
 from streamproc.clients.formats.extras import AVRO, PROTOBUF
 from streamproc.core import json
-from streamproc.plugin import Extra, FatalError, Message
+from streamproc.core.extras import Extra
+from streamproc.plugin import FatalError, Message
 
 _ROOT = "(schema).proto"
 _MOST_INDEXES = 100

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 from streamproc.clients.sql.connection import Connection
 from streamproc.clients.sql.dsn import PostgresDsn, SqliteDsn
 from streamproc.core.errors import did_you_mean
-from streamproc.plugin import Duration, Extra, Problem, Secret, Settings
+from streamproc.core.extras import Extra
+from streamproc.plugin import Duration, Problem, Secret, Settings
 
 _POSTGRES = Extra("postgres", "psycopg")
 _DRIVERS = ("postgres", "sqlite")
