@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from cachetools import LRUCache
 
-from streamproc.clients.bounded_entries import BoundedCache
+from streamproc.clients.caches.bounded import BoundedCache
 from streamproc.plugin import Context, Entries, Positive
 
 

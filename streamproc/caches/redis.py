@@ -76,7 +76,7 @@ class Redis(Cache, name="redis"):
 
     @asynccontextmanager
     async def open(self, context: Context) -> AsyncIterator[Entries]:
-        from streamproc.clients.redis import RedisEntries, client_for
+        from streamproc.clients.caches.redis import RedisEntries, client_for
 
         tls = TLS(enabled=True) if urlsplit(self.url).scheme == "rediss" and not self.tls.enabled else self.tls
         with closing(client_for(self._server(), tls.client_context(), self.retries.delays())) as client:

@@ -1,7 +1,7 @@
 from typing import ClassVar
 
-from streamproc.clients.csv_tables import CsvFormat
-from streamproc.clients.files import FilesInput
+from streamproc.clients.files.reading import FilesInput
+from streamproc.clients.scanning.csv_tables import CsvFormat
 from streamproc.plugin import ByteStream, Chunk, Chunks, Context, Message, Positive
 
 

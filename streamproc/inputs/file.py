@@ -1,5 +1,5 @@
-from streamproc.clients.files import FilesInput
-from streamproc.clients.input_codecs import Scanning
+from streamproc.clients.files.reading import FilesInput
+from streamproc.clients.scanning.settings import Scanning
 
 
 class File(Scanning, FilesInput, name="file"):

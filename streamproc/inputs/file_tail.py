@@ -4,7 +4,7 @@ from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from streamproc.clients.rotation import FollowedFiles
+from streamproc.clients.files.rotation import FollowedFiles
 from streamproc.core.errors import describe
 from streamproc.plugin import Chunks, Context, Duration, FatalError, Positive, Problem, ReplayingInput
 from streamproc.store.offsets import open_offsets

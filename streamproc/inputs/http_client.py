@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 from streamproc.clients.http.exchange import Request, RequestFailed, RequestMaker, Response
 from streamproc.clients.http.pagination import Pager, Pagination
 from streamproc.clients.http.settings import ClientSettings
-from streamproc.clients.input_codecs import Scanning
+from streamproc.clients.scanning.settings import Scanning
 from streamproc.core.backoff import growing_delays
 from streamproc.core.fields import HIDDEN
 from streamproc.plugin import (

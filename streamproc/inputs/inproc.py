@@ -1,7 +1,7 @@
 from collections.abc import Iterable
 from typing import ClassVar
 
-from streamproc.clients.topics import name_problems, topic_named
+from streamproc.clients.inproc import name_problems, topic_named
 from streamproc.core.courier import Courier
 from streamproc.core.errors import Withdrawn
 from streamproc.core.follower import Delivery

@@ -1,9 +1,9 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from streamproc.clients.descriptors import read_blocks
-from streamproc.clients.file_progress import FileProgress
-from streamproc.clients.input_codecs import Scanning
+from streamproc.clients.files.descriptors import read_blocks
+from streamproc.clients.files.progress import FileProgress
+from streamproc.clients.scanning.settings import Scanning
 from streamproc.core.pace import Pace
 from streamproc.plugin import ByteStream, Chunks, Context, FatalError, ReplayingInput
 

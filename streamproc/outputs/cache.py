@@ -2,7 +2,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import field
 
-from streamproc.clients.caching import Expiring
+from streamproc.clients.caches.expiry import Expiring
 from streamproc.plugin import (
     CacheName,
     Chunk,

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
-from streamproc.clients.codecs import LINES, Codec
-from streamproc.clients.descriptors import write_all
+from streamproc.clients.files.codecs import LINES, Codec
+from streamproc.clients.files.descriptors import write_all
 from streamproc.plugin import (
     Chunk,
     Context,

@@ -2,7 +2,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import ClassVar
 
-from streamproc.clients.topics import Untaken, name_problems, topic_named
+from streamproc.clients.inproc import Untaken, name_problems, topic_named
 from streamproc.core.follower import Delivery, Follower
 from streamproc.core.patience import Patience
 from streamproc.core.sink import Sink

@@ -1,8 +1,8 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from streamproc.clients.codecs import LINES, Codec
-from streamproc.clients.descriptors import write_all
+from streamproc.clients.files.codecs import LINES, Codec
+from streamproc.clients.files.descriptors import write_all
 from streamproc.core.errors import OutputClosed
 from streamproc.plugin import Chunk, Context, FatalError, Output, Writer
 

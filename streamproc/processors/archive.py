@@ -4,7 +4,7 @@ from dataclasses import field
 from typing import Literal
 
 from streamproc.bloblang import BoundInterpolation
-from streamproc.clients.archives import Entry, write_binary, write_tar, write_zip
+from streamproc.clients.formats.archives import Entry, write_binary, write_tar, write_zip
 from streamproc.plugin import Batch, Context, Interpolation, MappingError, Problem, Processor, Step, each_batch
 
 _WITH_PATHS = {"tar": write_tar, "zip": write_zip}

@@ -2,7 +2,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Literal
 
-from streamproc.clients.caching import Expiring
+from streamproc.clients.caches.expiry import Expiring
 from streamproc.core.cache import KEY_MISSING, KEY_TAKEN
 from streamproc.core.errors import describe
 from streamproc.core.turns import CacheReader

@@ -3,7 +3,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from streamproc.clients.caching import Expiring
+from streamproc.clients.caches.expiry import Expiring
 from streamproc.core.errors import describe
 from streamproc.core.nesting import batch_by_batch, singly
 from streamproc.plugin import (

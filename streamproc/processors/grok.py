@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from streamproc.clients.files import matching
+from streamproc.clients.files.globs import matching
 from streamproc.clients.formats.definitions import built, problems_of
 from streamproc.clients.formats.grok import Expression, nested, read_patterns
 from streamproc.clients.formats.grok_patterns import STANDARD

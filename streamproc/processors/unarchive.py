@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 from streamproc.bloblang.values import found
-from streamproc.clients.archives import Zip, read_binary
-from streamproc.clients.csv_tables import CsvFormat
-from streamproc.clients.scanning import GZIP_START, LONGEST_RECORD
+from streamproc.clients.formats.archives import Zip, read_binary
+from streamproc.clients.scanning.blocks import GZIP_START, LONGEST_RECORD
+from streamproc.clients.scanning.csv_tables import CsvFormat
 from streamproc.core import json
 from streamproc.core.compression import LARGEST_EXPANSION, STEP, Allowance
 from streamproc.core.errors import did_you_mean

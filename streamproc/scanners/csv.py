@@ -1,6 +1,6 @@
 from typing import ClassVar
 
-from streamproc.clients.csv_tables import CsvFormat
+from streamproc.clients.scanning.csv_tables import CsvFormat
 from streamproc.core.message import Failure
 from streamproc.plugin import ByteStream, Chunk, Chunks, Context, Message, Scanner
 

@@ -1,6 +1,6 @@
 from dataclasses import field
 
-from streamproc.clients.scanning import decompressed
+from streamproc.clients.scanning.blocks import decompressed
 from streamproc.core.compression import Algorithm
 from streamproc.plugin import ByteStream, Chunks, Context, Scanner
 from streamproc.scanners.to_the_end import ToTheEnd

@@ -1,7 +1,7 @@
 import re
 
-from streamproc.clients.scanning import LONGEST_RECORD, unreadable
-from streamproc.clients.text import NOT_UTF8, TextFormat, too_long, with_newlines
+from streamproc.clients.scanning.blocks import LONGEST_RECORD, unreadable
+from streamproc.clients.scanning.text import NOT_UTF8, TextFormat, too_long, with_newlines
 from streamproc.core import json
 from streamproc.plugin import ByteStream, Chunk, Chunks, Context, FatalError, Positive, Scanner, Value
 

@@ -1,7 +1,7 @@
 from collections.abc import Callable
 
-from streamproc.clients.scanning import LONGEST_RECORD, preceded, read_while
-from streamproc.clients.text import TextFormat, split_lines, with_newlines
+from streamproc.clients.scanning.blocks import LONGEST_RECORD, preceded, read_while
+from streamproc.clients.scanning.text import TextFormat, split_lines, with_newlines
 from streamproc.plugin import ByteStream, Chunk, Chunks, Context, Positive, Scanner
 
 _LOOKAHEAD = 64 * 1024

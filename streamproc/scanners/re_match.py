@@ -1,7 +1,7 @@
 from itertools import pairwise
 
-from streamproc.clients.scanning import LONGEST_RECORD, unreadable
-from streamproc.clients.text import TextFormat, too_long
+from streamproc.clients.scanning.blocks import LONGEST_RECORD, unreadable
+from streamproc.clients.scanning.text import TextFormat, too_long
 from streamproc.core.regex import Regex
 from streamproc.plugin import ByteStream, Chunk, Chunks, Context, Positive, Scanner
 

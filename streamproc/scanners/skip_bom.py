@@ -2,7 +2,7 @@ from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE, BOM_UTF32_BE, BOM_UTF32
 from contextlib import aclosing
 from dataclasses import field, replace
 
-from streamproc.clients.scanning import without_mark
+from streamproc.clients.scanning.blocks import without_mark
 from streamproc.plugin import ByteStream, Chunks, Context, Scanner
 from streamproc.scanners.to_the_end import ToTheEnd
 

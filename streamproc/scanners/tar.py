@@ -1,6 +1,6 @@
 import tarfile
 
-from streamproc.clients.scanning import LARGEST_FILE, Blocks, gunzipped
+from streamproc.clients.scanning.blocks import LARGEST_FILE, Blocks, gunzipped
 from streamproc.plugin import ByteStream, Chunk, Chunks, Context, FatalError, Message, Positive, Scanner
 
 _RECORD = tarfile.BLOCKSIZE

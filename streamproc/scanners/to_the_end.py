@@ -1,4 +1,4 @@
-from streamproc.clients.scanning import LARGEST_FILE
+from streamproc.clients.scanning.blocks import LARGEST_FILE
 from streamproc.plugin import ByteStream, Chunk, Chunks, Context, FatalError, Positive, Scanner
 
 

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import TypeVar
 
-from streamproc.clients.files import matching
+from streamproc.clients.files.globs import matching
 from streamproc.clients.sql.access import Access
 from streamproc.clients.sql.connection import Blocks, Connection, Refused, Row, Statement, Unavailable
 from streamproc.core.errors import describe

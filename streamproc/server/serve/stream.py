@@ -9,7 +9,7 @@ from typing import Literal
 
 from streamproc.clients.http.listeners import Paths
 from streamproc.clients.http.service import PORT, ServicePort
-from streamproc.clients.topics import SEATS, Seats
+from streamproc.clients.inproc import SEATS, Seats
 from streamproc.config.service import Http
 from streamproc.core.context import Context, Tally
 from streamproc.core.errors import FatalError, describe

@@ -9,9 +9,9 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from streamproc.clients.descriptors import BLOCK_SIZE
-from streamproc.clients.files import matching
-from streamproc.clients.growing_file import GrowingFile, Identity, Mark, identity_of
+from streamproc.clients.files.descriptors import BLOCK_SIZE
+from streamproc.clients.files.globs import matching
+from streamproc.clients.files.growing import GrowingFile, Identity, Mark, identity_of
 from streamproc.plugin import Context, FatalError
 from streamproc.store.database import StateError
 from streamproc.store.offsets import Offsets, Position

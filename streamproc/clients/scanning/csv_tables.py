@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from streamproc.clients.csv_records import BadRow, Records
-from streamproc.clients.scanning import LONGEST_RECORD, unreadable
-from streamproc.clients.text import NOT_UTF8, TextFormat, split_lines, too_long, with_newlines
+from streamproc.clients.scanning.blocks import LONGEST_RECORD, unreadable
+from streamproc.clients.scanning.csv_records import BadRow, Records
+from streamproc.clients.scanning.text import NOT_UTF8, TextFormat, split_lines, too_long, with_newlines
 from streamproc.core import json
 from streamproc.plugin import ByteStream, Count, FatalError, Positive, Problem, Value
 

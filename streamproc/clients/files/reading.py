@@ -1,4 +1,4 @@
-"""Finding files, reading them one after another, and deleting those that are delivered."""
+"""Reading files one after another, and deleting those that are delivered."""
 
 import glob
 import os
@@ -8,8 +8,9 @@ from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 from typing import Annotated, ClassVar
 
-from streamproc.clients.descriptors import read_blocks
-from streamproc.clients.file_progress import FileProgress
+from streamproc.clients.files.descriptors import read_blocks
+from streamproc.clients.files.globs import matching
+from streamproc.clients.files.progress import FileProgress
 from streamproc.core.values import NANOS
 from streamproc.plugin import (
     Ack,
@@ -22,14 +23,6 @@ from streamproc.plugin import (
     Timestamp,
     Within,
 )
-
-
-def matching(pattern: str) -> list[str]:
-    """The files that a glob matches. A name that only looks like a glob stands for itself."""
-    if os.path.exists(pattern):  # noqa: PTH110 - `Path.exists` raises for a folder that cannot be searched.
-        return [pattern]
-    matches = glob.glob(pattern, recursive=True, include_hidden=True)  # noqa: PTH207
-    return sorted(match for match in matches if not Path(match).is_dir())
 
 
 class FilesInput(ReplayingInput):

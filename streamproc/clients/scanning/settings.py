@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self, cast
 
-from streamproc.clients.scanning import LONGEST_RECORD
+from streamproc.clients.scanning.blocks import LONGEST_RECORD
 from streamproc.core.fields import Parsed, walk
 from streamproc.core.regex import Regex
 from streamproc.core.registry import builtin

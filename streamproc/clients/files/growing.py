@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import TypeAlias
 
-from streamproc.clients.descriptors import BLOCK_SIZE
-from streamproc.clients.scanning import LONGEST_RECORD
-from streamproc.clients.text import foreign_kind
+from streamproc.clients.files.descriptors import BLOCK_SIZE
+from streamproc.clients.scanning.blocks import LONGEST_RECORD
+from streamproc.clients.scanning.text import foreign_kind
 from streamproc.plugin import Ack, Chunk, Failures, FatalError, Message
 from streamproc.store.offsets import Position
 

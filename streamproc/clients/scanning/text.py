@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Self
 
-from streamproc.clients.scanning import Blocks, gunzipped, preceded, read_while, unreadable, without_mark
+from streamproc.clients.scanning.blocks import Blocks, gunzipped, preceded, read_while, unreadable, without_mark
 from streamproc.core.fields import Parsed
 from streamproc.plugin import ByteStream, Settings
 

@@ -1,0 +1,1 @@
+"""What the caches, and the components that write to them, share."""

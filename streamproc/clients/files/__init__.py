@@ -1,0 +1,1 @@
+"""Finding, reading, following and writing files and pipes."""
