@@ -12,7 +12,7 @@ from streamproc.core.input import Input
 from streamproc.core.progress import Extent
 from streamproc.core.run import Backfill, Run
 from streamproc.core.terminal import FOOTER
-from streamproc.engine.pipeline import Pipeline
+from streamproc.engine.job import Job
 from streamproc.engine.scheduling.settings import nanos
 from streamproc.inputs.resource import ResourceInput
 from streamproc.inputs.scheduled import ScheduledInput
@@ -29,10 +29,10 @@ def command(options: Options, since: Time, until: Time) -> None:
     If interrupted, the same command goes on where it stopped. The live schedule's position is left alone.
     """
     with progress_display() as display:
-        _backfill(Pipeline(options.load(), data_dir=options.data_dir, state=options.state), since, until, display)
+        _backfill(Job(options.load(), data_dir=options.data_dir, state=options.state), since, until, display)
 
 
-def _backfill(pipeline: Pipeline, since: Time, until: Time, display: Display) -> None:
+def _backfill(pipeline: Job, since: Time, until: Time, display: Display) -> None:
     schedules = list(_scheduled_in(pipeline.config.input, pipeline.config.input_resources))
     start, end = since.in_zone(schedules[0].zone), until.in_zone(schedules[0].zone)
     if start >= end:

@@ -15,7 +15,7 @@ from streamproc.core.fields import walk
 from streamproc.core.input import Input
 from streamproc.core.progress import Extent, Measure
 from streamproc.core.terminal import FOOTER
-from streamproc.engine.pipeline import Pipeline
+from streamproc.engine.job import Job
 
 _QUIET_SECONDS = 1.0
 _REDRAW_SECONDS = 0.2
@@ -25,7 +25,7 @@ class Display:
     def __init__(self) -> None:
         self.over = threading.Event()
 
-    def follow(self, pipeline: Pipeline, measure: Measure | None = None) -> bool:
+    def follow(self, pipeline: Job, measure: Measure | None = None) -> bool:
         """Show the progress of `pipeline`, if it is finite or has a `measure`. Returns whether it will be shown."""
         config = pipeline.config
         if not FOOTER.is_in_use or config.logger.level in ("OFF", "NONE") or not (measure or _is_finite(config)):
@@ -38,7 +38,7 @@ class Display:
         threading.Thread(target=self._keep_drawing, args=(pipeline, measure), daemon=True).start()
         return True
 
-    def _keep_drawing(self, pipeline: Pipeline, measure: Measure) -> None:
+    def _keep_drawing(self, pipeline: Job, measure: Measure) -> None:
         tally, began = pipeline.context.tally, time.monotonic()
         if self.over.wait(_QUIET_SECONDS):
             return

@@ -6,7 +6,7 @@ from streamproc.cli.options import Options, config_options, watch_option
 from streamproc.cli.process import run_process
 from streamproc.cli.progress import progress_display
 from streamproc.cli.watching import Watcher
-from streamproc.server.pipeline import Pipeline
+from streamproc.server.standalone import StandaloneJob
 
 
 @click.command("run")
@@ -23,6 +23,6 @@ def command(options: Options, file: Path | None) -> None:
         run_process(watcher.run, watcher.stop, watcher.log)
         return
     with progress_display() as display:
-        pipeline = Pipeline(options.load(), data_dir=options.data_dir, state=options.state)
+        pipeline = StandaloneJob(options.load(), data_dir=options.data_dir, state=options.state)
         display.follow(pipeline)
         run_process(pipeline.run, pipeline.stop, pipeline.context.log)

@@ -18,7 +18,7 @@ from streamproc.core.clock import Clock
 from streamproc.core.errors import FatalError
 from streamproc.core.log import Log
 from streamproc.core.tasks import in_background
-from streamproc.server.pipeline import HealthPort, Pipeline
+from streamproc.server.standalone import HealthPort, StandaloneJob
 
 _POLL_SECONDS = 0.25
 """Also how long the files must stay as they are to count as saved."""
@@ -37,7 +37,7 @@ class Watcher:
                 raise click.UsageError(f"--watch cannot follow {path}, which is not a regular file")
         self._tried = self._texts()
         self._current = self._pipeline(options.load())
-        self._next: Pipeline | None = None
+        self._next: StandaloneJob | None = None
         self._is_stopping = False
         self._news = asyncio.Event()
 
@@ -114,5 +114,5 @@ class Watcher:
             self._news.set()
         self._tried = texts
 
-    def _pipeline(self, config: Config) -> Pipeline:
-        return Pipeline(config, data_dir=self._options.data_dir, state=self._options.state)
+    def _pipeline(self, config: Config) -> StandaloneJob:
+        return StandaloneJob(config, data_dir=self._options.data_dir, state=self._options.state)

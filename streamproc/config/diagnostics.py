@@ -62,21 +62,36 @@ class Span:
 
 @dataclass(frozen=True)
 class Diagnostic:
+    """One problem in a config. `str` gives it as the command prints it."""
+
     span: Span
     message: str
     hint: str = ""
     severity: Literal["error", "warning"] = "error"
 
+    @property
+    def file(self) -> str:
+        return self.span.source.name
+
+    @property
+    def line(self) -> int:
+        """Counted from 1, as is `column`."""
+        return self.span.line + 1
+
+    @property
+    def column(self) -> int:
+        return self.span.column + 1
+
     def __str__(self) -> str:
         span = self.span
-        heading = f"{span.source.name}:{span.line + 1}:{span.column + 1}: {self.severity}: {self.message}"
+        heading = f"{self.file}:{self.line}:{self.column}: {self.severity}: {self.message}"
         line = span.source.printable_line(span.line)
         if not line.strip():
             return f"{heading}\n  {self.hint}".rstrip()
         start, end = span.columns_on(span.line)
         skip = max(0, start - _EXCERPT_WIDTH // 2) if len(line) > _EXCERPT_WIDTH else 0
         carets = " " * (start - skip) + "^" * max(1, min(end, skip + _EXCERPT_WIDTH) - start)
-        number = str(span.line + 1)
+        number = str(self.line)
         return (
             f"{heading}\n"
             f"  {number} | {line[skip : skip + _EXCERPT_WIDTH]}\n"
@@ -84,14 +99,7 @@ class Diagnostic:
         ).rstrip()
 
     def as_json(self) -> dict[str, str | int]:
-        return {
-            "file": self.span.source.name,
-            "line": self.span.line + 1,
-            "column": self.span.column + 1,
-            "severity": self.severity,
-            "message": self.message,
-            "hint": self.hint,
-        }
+        return {name: getattr(self, name) for name in ("file", "line", "column", "severity", "message", "hint")}
 
 
 class ConfigError(FatalError):
@@ -120,7 +128,7 @@ class Report:
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
-        return sorted(self._found, key=lambda found: (found.span.source.name, found.span.line, found.span.column))
+        return sorted(self._found, key=lambda found: (found.file, found.line, found.column))
 
     @property
     def has_errors(self) -> bool:

@@ -79,7 +79,7 @@ class Tracer(Settings):
                 yield Problem(message, "type" if value is None else name, warning=True)
 
 
-class Pipeline(Settings):
+class PipelineSettings(Settings):
     threads: Annotated[int, Within(-1)] = -1
     """How many [worker processes](../scaling.md) run the processors that keep no state, at most one for each core.
     With -1, 0 or 1 everything runs in one process."""
@@ -112,7 +112,7 @@ class Config(Settings):
     buffer: Buffer | None = None
     """Where they wait once the input has been told that they are safe; by default, `none`."""
 
-    pipeline: Pipeline = field(default_factory=Pipeline)
+    pipeline: PipelineSettings = field(default_factory=PipelineSettings)
     """What is done to them."""
 
     output: Output | None = None

@@ -24,7 +24,7 @@ T = TypeVar("T")
 DEFAULT_DATA_DIR = Path(".streamproc")
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Tally:
     """What has happened to the messages of one pipeline."""
 
@@ -34,8 +34,12 @@ class Tally:
     """How often a processor failed on a message."""
     discarded: int = 0
     """Messages that could not be delivered, and that the config said to give up on."""
-    round_trips: float = 0.0
-    """Seconds spent in writes that would have taken as long for fewer messages."""
+
+
+@dataclass
+class RoundTrips:
+    seconds: float = 0.0
+    """Spent in writes that would have taken as long for fewer messages."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +48,7 @@ class Context(Scope):
     stop: Stop = field(default_factory=Stop)
     activity: Activity = field(default_factory=Activity)
     tally: Tally = field(default_factory=Tally)
+    round_trips: RoundTrips = field(default_factory=RoundTrips)
     metrics: Metrics = field(default_factory=Metrics)
     component: Component = field(default_factory=Component)
     config: Settings = field(default_factory=Settings)
@@ -67,6 +72,10 @@ class Context(Scope):
     def shows_progress(self) -> bool:
         """What one run of a schedule has left says nothing of the whole job."""
         return self.measures is not None and self.run is None
+
+    def working_time(self) -> float:
+        """The clock's `elapsed`, less the round trips."""
+        return self.clock.elapsed() - self.round_trips.seconds
 
     def report_progress(self, measure: Measure) -> None:
         if self.measures is not None and self.shows_progress:

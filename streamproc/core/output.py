@@ -100,7 +100,7 @@ class _Writing(Sink):
         if self._writer.split is None:
             began = self._context.clock.elapsed()
             await self._start(chunk)
-            self._context.tally.round_trips += self._context.clock.elapsed() - began
+            self._context.round_trips.seconds += self._context.clock.elapsed() - began
         else:
             for span in self._writer.split(chunk):
                 await self._start(chunk.part(span))

@@ -35,9 +35,9 @@ class Pace:
 
     @contextmanager
     def timing(self, count: int) -> Iterator[None]:
-        began = self._elapsed()
+        began = self._context.working_time()
         yield
-        fitting = int(count * _SECONDS / max(self._elapsed() - began, 1e-6))
+        fitting = int(count * _SECONDS / max(self._context.working_time() - began, 1e-6))
         self.size = max(1, min(fitting, max(self.size, 4 * count)))
 
     async def send(self, chunk: Chunk, send: Callable[[Chunk], Awaitable[None]], gives_up: Callable[[], bool]) -> None:
@@ -53,6 +53,3 @@ class Pace:
         finally:
             chunk.fail(Withdrawn(), range(sent, len(chunk)))
             chunk.done()
-
-    def _elapsed(self) -> float:
-        return self._context.clock.elapsed() - self._context.tally.round_trips

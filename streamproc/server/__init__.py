@@ -1,4 +1,4 @@
-"""What a process shows of itself: health and metrics.
+"""What a process shows of itself: health, metrics, and the API of `serve`.
 
-Only `pipeline` is always imported. The rest loads aiohttp or prometheus-client, and waits until a config needs it.
+Only `standalone` is always imported. The rest loads aiohttp or prometheus-client, and waits until a config needs it.
 """

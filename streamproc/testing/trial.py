@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 from streamproc.config.model import Config
 from streamproc.core.context import Context
 from streamproc.core.errors import describe
-from streamproc.engine.pipeline import Pipeline
+from streamproc.engine.job import Job
 from streamproc.engine.resources import open_resources
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ class Trial:
 
     def __init__(self, config: Config, timeout: float, occasion: str) -> None:
         self._log = io.StringIO()
-        self.context = Pipeline(config, log_to=self._log).context
+        self.context = Job(config, log_to=self._log).context
         self._config = config
         self.timeout = timeout
         self._occasion = occasion

@@ -16,6 +16,7 @@ from streamproc.cli import main
 from streamproc.config.loader import Loader
 from streamproc.config.policy import read_policy
 from streamproc.core.registry import Registry, announced
+from streamproc.server.standalone import StandaloneJob
 from streamproc.unittests.suite import check_file
 from tests.support.running import REGISTRY, on_virtual_time, streamproc, write_config
 from tests.support.virtual_time import VirtualClock
@@ -156,7 +157,7 @@ def test_mapping_that_arrives_as_data_is_held_to_the_policy_of_its_own_config(st
 
     def log_under(name):
         config = replace(under(name).load_text(text + processor(step)).config, output=REGISTRY.find("output", "drop")())
-        on_virtual_time(api.Pipeline(config, clock=VirtualClock(), log_to=(log := io.StringIO())).run())
+        on_virtual_time(StandaloneJob(config, clock=VirtualClock(), log_to=(log := io.StringIO())).run())
         return log.getvalue()
 
     assert [BY_POLICY in log_under(name) for name in ("sleep", "pi", "sleep")] == [False, True, False]

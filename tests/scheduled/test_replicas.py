@@ -13,6 +13,7 @@ import pytest
 
 import streamproc as api
 from streamproc.core.context import Context
+from streamproc.server.standalone import StandaloneJob
 from streamproc.store.postgres import schedules
 from streamproc.store.postgres.schedules import open_shared_state, recent_shared_runs
 from streamproc.store.postgres.url import StateUrl
@@ -60,7 +61,7 @@ def replica(url):
 
 
 def embedded(url, log=None, text=CONFIG, **env):
-    return api.Pipeline(api.loads(text, env=env), state=url, log_to=log or io.StringIO())
+    return StandaloneJob(api.loads(text, env=env), state=url, log_to=log or io.StringIO())
 
 
 def written(name=None):

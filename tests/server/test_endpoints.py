@@ -25,7 +25,7 @@ async def test_endpoints_are_served_at_the_root_and_below_root_path():
             assert await it.ask(f"{root}/ping") == (200, "pong")
             assert json.loads((await it.ask(f"{root}/version"))[1])["version"] == __version__
             assert "/ready" in json.loads((await it.ask(f"{root}/endpoints"))[1])
-            assert "Pipeline.run" in (await it.ask(f"{root}/debug/stack"))[1]
+            assert "Job.run" in (await it.ask(f"{root}/debug/stack"))[1]
             for path in "/metrics", "/stats":
                 assert 'input_received{label="",path="root.input"} 3' in (await it.ask(root + path))[1]
         assert (await it.ask("/ping", "POST"))[0] == 405

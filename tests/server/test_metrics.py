@@ -10,7 +10,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from streamproc.engine.pipeline import Pipeline
+from streamproc.engine.job import Job
 from streamproc.server import registry
 from streamproc.server.exporting import scrape
 from tests.support.http import serve, until
@@ -197,7 +197,7 @@ async def test_pipelines_can_share_one_registry():
     first = Run.of("input: {generate: {mapping: root = 1, count: 1}}\noutput: {drop: {}}").pipeline
     shared = registry.Registry(first.config.metrics, first.context)
     for name in "a", "b", "b":
-        pipeline = Pipeline(first.config)
+        pipeline = Job(first.config)
         pipeline.context = replace(pipeline.context, metrics=shared.metrics.labelled(stream=name))
         await pipeline.run()
     values = of("output", samples((await scrape(shared)).decode()))

@@ -14,9 +14,10 @@ from pathlib import Path
 
 import pytest
 
-from streamproc import ConfigError, FatalError, Pipeline
+from streamproc import ConfigError, FatalError
 from streamproc.config.loader import Loader
 from streamproc.core.registry import Registry
+from streamproc.server.standalone import StandaloneJob
 from tests.support.virtual_time import VirtualClock, VirtualLoop
 
 ROOT = Path(__file__).parents[2]
@@ -39,7 +40,7 @@ def problems(text, **options):
 class Run:
     """A pipeline whose output, unless the config has one, is `collect`."""
 
-    pipeline: Pipeline
+    pipeline: StandaloneJob
     record: Record
     _log: io.StringIO
     error: str | None = None
@@ -52,7 +53,7 @@ class Run:
             raise ConfigError(loaded.diagnostics)
         config = replace(loaded.config, output=loaded.config.output or REGISTRY.find("output", "collect")())
         log = io.StringIO()
-        return cls(Pipeline(config, clock=clock, log_to=log), Record(), log)
+        return cls(StandaloneJob(config, clock=clock, log_to=log), Record(), log)
 
     async def finish(self, stop_after=None, fails=False):
         Record.current = self.record

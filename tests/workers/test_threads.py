@@ -15,7 +15,8 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 import yaml
 
-from streamproc import Pipeline, loads
+from streamproc import loads
+from streamproc.server.standalone import StandaloneJob
 from tests.support.running import Record, Run, free_port, problems, started, wait_until, write_config
 
 HAZARDS = Path(__file__).with_name("hazards.py")
@@ -30,7 +31,7 @@ def run(text, threads=2, fails=False):
     ends = Run.of(json.dumps(probes)).pipeline.config
     config = replace(loads(json.dumps(document), plugins=[HAZARDS]), input=ends.input, output=ends.output)
     log = io.StringIO()
-    return asyncio.run(Run(Pipeline(config, log_to=log), Record(), log).finish(fails=fails))
+    return asyncio.run(Run(StandaloneJob(config, log_to=log), Record(), log).finish(fails=fails))
 
 
 def numbers(processors, count=300, **options):
@@ -62,7 +63,7 @@ STEPS = yaml.safe_load("""
 def observed(result):
     messages = [[(each.data, dict(each.meta), each.error) for each in batch] for batch in result.record.batches[""]]
     lines = [line for line in result.log.splitlines() if "main process" not in line and "workers run" not in line]
-    tally = replace(result.pipeline.context.tally, round_trips=0)
+    tally = result.pipeline.context.tally
     return messages, sorted(lines), tally, sorted(result.record.acked), sorted(result.record.nacked)
 
 
@@ -165,7 +166,7 @@ def test_metrics_and_encoded_results_are_those_of_one_process():
             output: {{file: {{path: out-{threads}}}}}
             metrics: {{prometheus: {{file_output_path: metrics}}}}
             """
-        asyncio.run(Pipeline(loads(config), log_to=io.StringIO()).run())
+        asyncio.run(StandaloneJob(loads(config), log_to=io.StringIO()).run())
         lines = Path("metrics").read_text().splitlines()
         return Path(f"out-{threads}").read_text(), sorted(line for line in lines if "latency" not in line)
 

@@ -60,7 +60,7 @@ class Channel(Sink):
             number, "send", blob, self.link.runs.state_of(parcel.ack.run), is_endless
         )
         # Sending fewer messages at a time would not make the journey shorter.
-        self.context.tally.round_trips += max(0.0, clock.elapsed() - began - working)
+        self.context.round_trips.seconds += max(0.0, clock.elapsed() - began - working)
         return not has_failed
 
     async def flush(self, flush: Flush) -> None:
@@ -107,14 +107,11 @@ class Channel(Sink):
 
     async def _pass_chunk(self, number: int, chunk: Chunk, ack: Arrival) -> None:
         assert self.sink
-        began = self._working_time()
+        began = self.context.working_time()
         await self.sink.send(chunk)
-        self.post("answer", number, (self._working_time() - began, ack.has_failed))
+        self.post("answer", number, (self.context.working_time() - began, ack.has_failed))
 
     async def _pass_flush(self, number: int, flush: Flush) -> None:
         assert self.sink
         await self.sink.flush(flush)
         self.post("answer", number, flush.deferred)
-
-    def _working_time(self) -> float:
-        return self.context.clock.elapsed() - self.context.tally.round_trips

@@ -15,7 +15,7 @@ from streamproc.core.context import Context, Tally
 from streamproc.core.errors import FatalError, describe
 from streamproc.core.log import Log
 from streamproc.core.tasks import in_background
-from streamproc.engine.pipeline import Pipeline
+from streamproc.engine.job import Job
 from streamproc.engine.scheduling.board import BOARD, Board
 from streamproc.server.refusals import Refusal
 from streamproc.server.registry import Registry
@@ -61,7 +61,7 @@ class Stream:
         self._clock = surroundings.context.clock
         self._log = _overheard(surroundings.context.log.with_fields(stream=id), self._note_error)
         self._ran = self.valid
-        self._pipeline: Pipeline | None = None
+        self._pipeline: Job | None = None
         self._seats = Seats()
         self._earlier = Tally()
         self._began = self._ended = 0.0
@@ -96,7 +96,7 @@ class Stream:
     def tally(self) -> Tally:
         """Of all its versions."""
         now = self._pipeline.context.tally if self._pipeline else Tally()
-        return Tally(self._earlier.read + now.read, self._earlier.written + now.written)
+        return Tally(read=self._earlier.read + now.read, written=self._earlier.written + now.written)
 
     @property
     def speaker(self) -> Version:
@@ -199,11 +199,11 @@ class Stream:
         if registry := self._surroundings.registry:
             registry.forget(self.id)
 
-    def _pipeline_for(self, version: Version) -> Pipeline:
+    def _pipeline_for(self, version: Version) -> Job:
         assert version.config
         shared = self._surroundings.context
         port = ServicePort(self.paths, replace(self._surroundings.http, root_path=""))
-        pipeline = Pipeline(
+        pipeline = Job(
             replace(version.config, shutdown_delay=0), data_dir=shared.data_dir, clock=self._clock, log=self._log
         )
         pipeline.context = replace(

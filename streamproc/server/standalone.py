@@ -1,4 +1,4 @@
-"""A pipeline that has the process to itself, and so acts on its own `http` and `metrics` blocks."""
+"""A job that has the process to itself, and so acts on its own `http` and `metrics` blocks."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from streamproc.core.context import Context, Tally
 from streamproc.core.errors import FatalError
 from streamproc.core.fields import walk
 from streamproc.core.processor import Processor
-from streamproc.engine import pipeline
+from streamproc.engine.job import Job
 
 if TYPE_CHECKING:
     from streamproc.server.registry import Registry
@@ -49,9 +49,7 @@ class HealthPort:
         await self._listening.aclose()
 
 
-class Pipeline(pipeline.Pipeline):
-    """`await Pipeline(config).run()`. Logs go to `log_to`, by default stderr."""
-
+class StandaloneJob(Job):
     async def run(self) -> Tally:
         async with aclosing(HealthPort()) as port:
             return await self.run_on(port)

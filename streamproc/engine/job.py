@@ -25,8 +25,8 @@ from streamproc.engine.resources import open_resources
 End = TypeVar("End", Input, Buffer, Output)
 
 
-class Pipeline:
-    """`await Pipeline(config).run()`. Logs go to `log_to`, by default stderr, unless a `log` is given."""
+class Job:
+    """One life of a config. Logs go to `log_to`, by default stderr, unless a `log` is given."""
 
     def __init__(
         self,

@@ -1,0 +1,93 @@
+"""Loading and running a config from Python."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from streamproc.config.diagnostics import ConfigError, Diagnostic
+from streamproc.config.loader import Loaded, Loader
+from streamproc.config.model import Config
+from streamproc.core.context import DEFAULT_DATA_DIR, Tally
+from streamproc.core.policy import NO_POLICY
+from streamproc.core.registry import Registry
+from streamproc.server.standalone import StandaloneJob
+
+_Paths = Iterable[str | Path]
+_Policy = str | Path | None
+
+
+def load(
+    path: str | Path,
+    *,
+    resources: _Paths = (),
+    plugins: _Paths = (),
+    env: Mapping[str, str] = os.environ,
+    policy: _Policy = None,
+) -> Config:
+    """The config in a file. Raises `ConfigError`, which lists every problem.
+
+    `resources` are files whose resources are added, as with `-r`. `policy` is a file, as with `--policy`.
+    """
+    return _checked(_loader(resources, plugins, env, policy).load_file(Path(path)))
+
+
+def loads(
+    text: str,
+    *,
+    resources: _Paths = (),
+    plugins: _Paths = (),
+    env: Mapping[str, str] = os.environ,
+    policy: _Policy = None,
+) -> Config:
+    """`load`, from YAML text."""
+    return _checked(_loader(resources, plugins, env, policy).load_text(text))
+
+
+def validate(
+    path: str | Path,
+    *,
+    resources: _Paths = (),
+    plugins: _Paths = (),
+    env: Mapping[str, str] = os.environ,
+    policy: _Policy = None,
+) -> list[Diagnostic]:
+    """The errors and warnings of a config file. No connection is opened."""
+    return _loader(resources, plugins, env, policy).load_file(Path(path)).diagnostics
+
+
+class Pipeline:
+    """One run of a config. `data_dir` and `state` are the command's `--data-dir` and `--state`."""
+
+    def __init__(self, config: Config, *, data_dir: str | Path = DEFAULT_DATA_DIR, state: str | None = None) -> None:
+        if not isinstance(config, Config):
+            raise TypeError(f"expected the result of load or loads, got {type(config).__name__}")
+        self._job = StandaloneJob(config, data_dir=data_dir, state=state)
+        self._has_run = False
+
+    async def run(self) -> Tally:
+        """Run to the end of the input, or until `stop`. Raises `FatalError` if the job cannot succeed."""
+        if self._has_run:
+            raise RuntimeError("a Pipeline runs once; make another from the same config")
+        self._has_run = True
+        return await self._job.run()
+
+    def stop(self) -> None:
+        """Stop reading. `run` returns once what was read is delivered and committed. Call it in the loop's thread."""
+        self._job.stop()
+
+
+def _loader(resources: _Paths, plugins: _Paths, env: Mapping[str, str], policy: _Policy) -> Loader:
+    if isinstance(resources, str | Path) or isinstance(plugins, str | Path):
+        raise TypeError("resources and plugins each take a list of paths")
+    registry, rules = Registry(plugins), NO_POLICY
+    if policy is not None:
+        from streamproc.config.policy import read_policy
+
+        rules = read_policy(policy, registry)
+    return Loader(registry, env, resource_files=list(map(Path, resources)), policy=rules)
+
+
+def _checked(loaded: Loaded) -> Config:
+    if loaded.config is None:
+        raise ConfigError(loaded.diagnostics)
+    return loaded.config
