@@ -5,6 +5,7 @@ from pathlib import Path
 
 from scripts.bento_page import bento_page
 from scripts.bloblang_pages import bloblang_pages
+from scripts.bloblang_tables import bloblang_tables
 from scripts.component_pages import component_pages
 from streamproc.config.schema import config_schema
 from streamproc.core.registry import Registry
@@ -21,10 +22,17 @@ def generated_files() -> dict[str, str]:
         **component_pages(built_in),
         **bento_page(built_in),
         **bloblang_pages(),
+        **bloblang_tables(),
     }
 
 
-if __name__ == "__main__":
-    for name, text in generated_files().items():
+def _write(files: dict[str, str]) -> None:
+    for name, text in files.items():
         (ROOT / name).parent.mkdir(parents=True, exist_ok=True)
-        (ROOT / name).write_text(text)
+        (ROOT / name).write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    # The tables go first, because the defaults of some components are parsed with them.
+    _write(bloblang_tables())
+    _write(generated_files())

@@ -1,4 +1,4 @@
-"""Tokens to a syntax tree, by LALR tables that `generate.py` built ahead of time."""
+"""Tokens to a syntax tree, by LALR tables that `make generate` built ahead of time."""
 
 import json
 from contextlib import suppress

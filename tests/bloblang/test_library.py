@@ -5,7 +5,7 @@ from typing import Annotated
 
 import pytest
 
-from streamproc.bloblang import MappingError, generate, library
+from streamproc.bloblang import MappingError, library
 from streamproc.bloblang.library import Prepare, State, function, method
 from streamproc.core.errors import TextError
 from streamproc.core.extras import Extra
@@ -33,12 +33,6 @@ def test_each_is_documented_by_examples_that_hold(bind, keys_in_environment, dec
         assert f"{declaration.name}(" in example.mapping
         payload = bind(example.mapping).map(Message(example.input.encode())).data.decode()
         assert payload == example.output if example.output is not None else payload != example.input
-
-
-def test_generated_files_are_current():
-    advice = "run python -m streamproc.bloblang.generate"
-    assert generate.tables_are_current(), advice
-    assert library.INDEX.read_text() == generate.index(), advice
 
 
 def loaded_by(code):
