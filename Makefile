@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PLUGINS := plugins/streamproc-mqtt plugins/streamproc-nats
+ENGINE ?= docker
+IMAGE ?= streamproc
 
-.PHONY: demo test lint generate editor bench
+.PHONY: demo test lint generate editor bench image image-check lock
 
 demo: $(VENV)/.installed
 	@$(BIN)/streamproc -c configs/demo.yaml
@@ -25,6 +27,20 @@ editor:
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Podman and Buildah drop the health check unless they write Docker's format.
+image:
+	BUILDAH_FORMAT=docker $(ENGINE) build --tag $(IMAGE) $(ARGS) .
+
+image-check: $(VENV)/.installed-dev
+	$(BIN)/pytest --verbose tests/deploy/image_check.py $(ARGS)
+
+lock: $(BIN)/uv
+	$(BIN)/uv pip compile pyproject.toml --extra query --extra postgres --universal --python-version 3.11 --quiet \
+		--no-annotate --custom-compile-command 'make lock' --output-file deploy/requirements.txt $(or $(ARGS),--upgrade)
+
+$(BIN)/uv: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
