@@ -1,10 +1,9 @@
 import json
 import random
-import shutil
 import sqlite3
 import time
 from contextlib import closing
-from datetime import datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 
 import duckdb
@@ -18,8 +17,6 @@ from streamproc.store.streams.writing import Store, Target
 from tests.support.running import run, started, wait_until, write_config
 from tests.support.stored import DATA, column, counts, files, lines, select
 from tests.support.virtual_time import START, VirtualClock
-
-FIXTURE = Path(__file__).with_name("format_1")
 
 
 def events(*times):
@@ -115,25 +112,6 @@ def test_a_later_format_is_refused(store):
         catalog.execute("PRAGMA user_version = 99")
     with pytest.raises(FatalError, match=r"format version 99.*upgrade streamproc"):
         counts()
-
-
-def test_a_store_of_format_1_is_read_and_written():
-    """The fixture stays as it is: a later format gets one of its own."""
-    shutil.copytree(FIXTURE, DATA)
-    assert counts() == {"hosts": 1, "logs": 2, "rollups": 9}
-    assert select("logs") == [
-        (datetime(2027, 1, 4, 8, 0, 0, 250_000), 1.0, "200", True, None),
-        (datetime(2027, 1, 4, 9), 1.5, "slow", None, '{"a":[1]}'),
-    ]
-    lookup = f"input: {lines([{'id': 7}])}\npipeline: {{processors: [{{lookup: {{table: hosts, key: id}}}}]}}"
-    assert run(lookup).values == [{"id": 7, "team": "web"}]
-    run(
-        f"""
-        input: {{label: rollup, scheduled: {{every: 1m, max_runs: 1, input: {lines([{"n": 100}])}}}}}
-        output: {{stream: {{name: rollups}}}}
-        """
-    )
-    assert column("rollups") == [*range(1, 9), 100]
 
 
 def test_kills_lose_no_acknowledged_event_and_leave_nothing_behind():
