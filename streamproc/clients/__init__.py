@@ -1,1 +1,1 @@
-"""What the inputs and outputs of one protocol share."""
+"""What several components share: a protocol, a format, or a way of reading."""

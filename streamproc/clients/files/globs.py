@@ -5,6 +5,10 @@ import os
 from pathlib import Path
 
 
+def is_glob(pattern: str) -> bool:
+    return glob.escape(pattern) != pattern
+
+
 def matching(pattern: str) -> list[str]:
     """The files that a glob matches. A name that only looks like a glob stands for itself."""
     if os.path.exists(pattern):  # noqa: PTH110 - `Path.exists` raises for a folder that cannot be searched.

@@ -1,6 +1,5 @@
 """Reading files one after another, and deleting those that are delivered."""
 
-import glob
 import os
 import stat
 from collections.abc import AsyncIterator
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, ClassVar
 
 from streamproc.clients.files.descriptors import read_blocks
-from streamproc.clients.files.globs import matching
+from streamproc.clients.files.globs import is_glob, matching
 from streamproc.clients.files.progress import FileProgress
 from streamproc.core.values import NANOS
 from streamproc.plugin import (
@@ -47,7 +46,7 @@ class FilesInput(ReplayingInput):
         found: list[str] = []
         for pattern in self.paths:
             matches = matching(pattern)
-            if not matches and glob.escape(pattern) == pattern:
+            if not matches and not is_glob(pattern):
                 missing = f"there is no such file in {Path.cwd()}"
                 if not self.delete_on_finish:
                     raise FatalError(f"cannot read {pattern}: {missing}; check paths")

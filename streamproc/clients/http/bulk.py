@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from streamproc.clients.http.exchange import RequestFailed, Response
+from streamproc.clients.http.exchange import QUOTED_CHARACTERS, RequestFailed, Response
 from streamproc.core import json
 from streamproc.plugin import (
     Batch,
@@ -20,7 +20,6 @@ from streamproc.plugin import (
 )
 
 _CONFLICT = 409
-_QUOTED_CHARACTERS = 300
 
 
 class Bulk(Settings):
@@ -99,5 +98,5 @@ def _failure(item: _Item, origin: str) -> Exception:
     error = item.error
     if isinstance(error, dict) and "reason" in error:
         error = f"{error.get('type', 'error')}: {error['reason']}"
-    text = f"{origin} refused a document with status {item.status}: {to_text(error)[:_QUOTED_CHARACTERS]}"
+    text = f"{origin} refused a document with status {item.status}: {to_text(error)[:QUOTED_CHARACTERS]}"
     return RequestFailed(text, status=item.status) if item.status == 429 or item.status >= 500 else Undeliverable(text)

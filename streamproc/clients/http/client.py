@@ -11,7 +11,7 @@ import aiohttp
 
 from streamproc.clients.http import multipart
 from streamproc.clients.http.auth import Authorizer
-from streamproc.clients.http.exchange import Request, RequestFailed, Response
+from streamproc.clients.http.exchange import QUOTED_CHARACTERS, Request, RequestFailed, Response
 from streamproc.clients.http.headers import is_public, retry_after, without
 from streamproc.clients.http.settings import ClientSettings
 from streamproc.clients.http.spool import Spool
@@ -30,7 +30,6 @@ _REFUSALS = {401, 403, 407}
 _PASSING = {408, 421, 423, 425, 429}
 """The statuses below 500 that speak of the moment, not of the request."""
 _QUOTED_BYTES = 4096
-_QUOTED_CHARACTERS = 300
 
 
 @asynccontextmanager
@@ -183,7 +182,7 @@ class Client:
         body = await self._wire.read(answer, _QUOTED_BYTES)
         self._dump(sent, answer, body)
         text = f"{sent.location.origin} answered {status} {phrases.get(status, '')}".rstrip()
-        if quoted := " ".join(self._scrubbed(body, sent).split())[:_QUOTED_CHARACTERS]:
+        if quoted := " ".join(self._scrubbed(body, sent).split())[:QUOTED_CHARACTERS]:
             text += f": {quoted}"
         if status in _REFUSALS and status not in self._listed and self._refuses_all(sent, status):
             return FatalError(f"{text}; check the credentials")

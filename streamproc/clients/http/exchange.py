@@ -12,6 +12,9 @@ from streamproc.clients.http.urls import Location
 from streamproc.core.values import Meta
 from streamproc.plugin import Batch, Context, Interpolation, MappingError, Message, Settings
 
+QUOTED_CHARACTERS = 300
+"""The most of a server's answer that the text of a failure quotes."""
+
 
 class RequestFailed(Exception):
     """A request that failed. Its text holds no credential."""

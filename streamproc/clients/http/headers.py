@@ -12,6 +12,7 @@ from streamproc.plugin import Message, Problem, Timestamp
 
 Headers: TypeAlias = list[tuple[str, str]]
 
+LONGEST_HEADER = 64 * 1024
 OCTETS = "application/octet-stream"
 TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 

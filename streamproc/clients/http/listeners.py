@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from aiohttp import web
 
+from streamproc.clients.http.headers import LONGEST_HEADER
 from streamproc.clients.http.routes import Route
 from streamproc.config.service import Address
 from streamproc.core.tls import server_context
@@ -21,7 +22,6 @@ Handler: TypeAlias = Callable[[web.BaseRequest, dict[str, str]], Awaitable[web.S
 Certificate: TypeAlias = tuple[str, str]
 """The files of a certificate and of its key."""
 
-_LONGEST_HEADER = 64 * 1024
 _BACKLOG = 1024
 _SECONDS_FOR_LAST_ANSWERS = 1.0
 
@@ -109,8 +109,8 @@ class Listener(Paths):
             self.dispatch,
             access_log=None,
             auto_decompress=False,
-            max_line_size=_LONGEST_HEADER,
-            max_field_size=_LONGEST_HEADER,
+            max_line_size=LONGEST_HEADER,
+            max_field_size=LONGEST_HEADER,
         )
 
     async def start(self) -> None:

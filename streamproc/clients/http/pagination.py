@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from streamproc.clients.http.exchange import Request, RequestMaker, Response
-from streamproc.core.json import to_text
-from streamproc.plugin import Context, FatalError, Mapping, MappingError, Message, Problem, Settings
+from streamproc.plugin import Context, FatalError, Mapping, MappingError, Message, Problem, Settings, to_text
 
 _LINK = re.compile(r'<([^<>]*)>((?:[^<"]|"[^"]*")*)')
 _PARAMETER = re.compile(r';\s*([\w*]+)\s*=\s*(?:"([^"]*)"|([^\s;,]*))')

@@ -16,12 +16,12 @@ from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from streamproc.clients.http.exchange import Request, RequestFailed
+from streamproc.clients.http.headers import LONGEST_HEADER
 from streamproc.clients.http.settings import ClientSettings
 from streamproc.clients.http.spool import Spool
 from streamproc.plugin import FatalError
 from streamproc.version import __version__
 
-_LONGEST_HEADER = 64 * 1024
 _THIS_MACHINE = re.compile(r"localhost|::1|127(\.\d+){3}")
 _LASTING_TLS = re.compile("CERTIFICATE|UNKNOWN_CA|WRONG_VERSION_NUMBER")
 
@@ -65,8 +65,8 @@ class Wire:
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": f"streamproc/{__version__}"},
             skip_auto_headers=["Content-Type"],
-            max_line_size=_LONGEST_HEADER,
-            max_field_size=_LONGEST_HEADER,
+            max_line_size=LONGEST_HEADER,
+            max_field_size=LONGEST_HEADER,
         )
 
     async def send(self, request: Request) -> aiohttp.ClientResponse:

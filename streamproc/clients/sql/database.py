@@ -1,14 +1,13 @@
 """One connection, kept in a thread of its own and made again when it is lost."""
 
 import asyncio
-import glob
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from typing import TypeVar
 
-from streamproc.clients.files.globs import matching
+from streamproc.clients.files.globs import is_glob, matching
 from streamproc.clients.sql.access import Access
 from streamproc.clients.sql.connection import Blocks, Connection, Refused, Row, Statement, Unavailable
 from streamproc.core.errors import describe
@@ -140,7 +139,7 @@ def _init_scripts(access: Access) -> list[tuple[str, str]]:
     """The name and text of each."""
     scripts = []
     for pattern in access.init_files:
-        for path in matching(pattern) or ([pattern] if glob.escape(pattern) == pattern else []):
+        for path in matching(pattern) if is_glob(pattern) else [pattern]:
             try:
                 scripts.append((f"the init file {path}", Path(path).read_text(encoding="utf-8-sig")))
             except OSError as error:
