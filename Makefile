@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 PLUGINS := plugins/streamproc-mqtt plugins/streamproc-nats
 ENGINE ?= docker
 IMAGE ?= streamproc
+BASE_TAR ?= build/debian.tar
 
 .PHONY: demo test lint generate editor bench image image-check lock
 
@@ -32,12 +33,17 @@ bench: $(VENV)/.installed-dev
 image:
 	BUILDAH_FORMAT=docker $(ENGINE) build --tag $(IMAGE) $(ARGS) .
 
-image-check: $(VENV)/.installed-dev
-	$(BIN)/pytest --verbose tests/deploy/image_check.py $(ARGS)
+image-check: $(VENV)/.installed-dev $(BASE_TAR)
+	BASE_TAR=$(abspath $(BASE_TAR)) $(BIN)/pytest --verbose tests/deploy/image_check.py $(ARGS)
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile pyproject.toml --extra query --extra postgres --universal --python-version 3.11 --quiet \
 		--no-annotate --custom-compile-command 'make lock' --output-file deploy/requirements.txt $(or $(ARGS),--upgrade)
+
+$(BASE_TAR):
+	mkdir -p $(@D)
+	mmdebstrap --variant=minbase --include=python3,python3-venv,ca-certificates --format=tar bookworm $@.part
+	mv $@.part $@
 
 $(BIN)/uv: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv

@@ -12,7 +12,9 @@ data:
         consumer_group: reshape
     pipeline:
       processors:
-        - mutation: root.partition = @kafka_partition
+        - mapping: |
+            root = this
+            root.partition = @kafka_partition
     output:
       kafka_franz:
         seed_brokers: ["${KAFKA_BROKERS}"]
