@@ -3,17 +3,18 @@ from dataclasses import replace
 
 import click
 
-from streamproc.cli.options import Options, config_options
+from streamproc.cli.flags import RUNNING, with_options
+from streamproc.cli.options import Options
 from streamproc.cli.process import run_process
 from streamproc.cli.progress import Display, progress_display
 from streamproc.cli.times import Moment
+from streamproc.core.durations import nanos
 from streamproc.core.errors import FatalError
 from streamproc.core.input import Input
 from streamproc.core.progress import Extent
 from streamproc.core.run import Backfill, Run
 from streamproc.core.terminal import FOOTER
 from streamproc.engine.job import Job
-from streamproc.engine.scheduling.settings import nanos
 from streamproc.inputs.resource import ResourceInput
 from streamproc.inputs.scheduled import ScheduledInput
 from streamproc.schedule import Time
@@ -22,12 +23,13 @@ from streamproc.schedule import Time
 @click.command("backfill")
 @click.option("--from", "since", type=Moment(), required=True, help="The earliest start of a window.")
 @click.option("--to", "until", type=Moment(), required=True, help="The latest end of a window.")
-@config_options
+@with_options(*RUNNING)
 def command(options: Options, since: Time, until: Time) -> None:
-    """Run every window of a config's scheduled input between two times.
+    """Run a schedule's windows between two times.
 
     If interrupted, the same command goes on where it stopped. The live schedule's position is left alone.
     """
+    options.require_config()
     with progress_display() as display:
         _backfill(Job(options.load(), data_dir=options.data_dir, state=options.state), since, until, display)
 

@@ -101,6 +101,11 @@ class Diagnostic:
     def as_json(self) -> dict[str, str | int]:
         return {name: getattr(self, name) for name in ("file", "line", "column", "severity", "message", "hint")}
 
+    def with_extent(self) -> dict[str, str | int]:
+        """`as_json`, and where it ends."""
+        line, column = max((self.span.line, self.span.column), (self.span.end_line, self.span.end_column))
+        return self.as_json() | {"end_line": line + 1, "end_column": column + 1}
+
 
 class ConfigError(FatalError):
     """The config is invalid. `diagnostics` holds every problem found."""

@@ -17,10 +17,8 @@ from streamproc.config.nodes import Entries, Items, Node, is_null
 from streamproc.config.shape import Invalid, Site
 from streamproc.core.errors import did_you_mean
 from streamproc.core.fields import Settings
-from streamproc.core.policy import NO_POLICY, VARIABLES, Policy
+from streamproc.core.policy import VARIABLES, Policy
 from streamproc.core.registry import KINDS, Registry
-
-__all__ = ["NO_POLICY", "Policy", "read_policy"]
 
 _Name = tuple[str, str]
 

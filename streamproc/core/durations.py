@@ -25,6 +25,11 @@ def parse_duration(text: str) -> float:
     return nanos / NANOS
 
 
+def nanos(seconds: float | None) -> int:
+    """A duration that is not set has no length."""
+    return round((seconds or 0) * NANOS)
+
+
 def format_duration(seconds: float) -> str:
     rest = round(seconds * 10**6) * 1000
     text = ""

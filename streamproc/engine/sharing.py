@@ -10,13 +10,14 @@ from streamproc.core.chunk import Chunk
 from streamproc.core.component import Component
 from streamproc.core.context import Context
 from streamproc.core.errors import FatalError, Undeliverable
-from streamproc.core.follower import Delivery, Follower
+from streamproc.core.follower import Delivery
 from streamproc.core.input import Input, run_input
 from streamproc.core.output import Output, attach_output
 from streamproc.core.patience import ENDLESS, Patience
 from streamproc.core.sink import Flush, Relay, Shared, Sink
 from streamproc.core.stop import Stop
 from streamproc.core.tasks import in_background, task_group
+from streamproc.engine.retrying import Reporter
 
 _UNLESS_UNDELIVERABLE = Patience(takes_back=lambda error: isinstance(error, Undeliverable), insists=True)
 
@@ -86,7 +87,7 @@ class _Writer(Relay):
         await self.sink.flush(flush)
 
 
-class _Accounted(Follower):
+class _Accounted(Reporter):
     """Stands between a pipeline and an output that other pipelines use too.
 
     A message that can never be written comes back to fail its own pipeline, instead of breaking the output for all.
@@ -107,11 +108,6 @@ class _Accounted(Follower):
     def on_settled(self, delivery: Delivery) -> None:
         self.context.tally.written += self._sizes.pop(delivery) - len(delivery.failures)
         super().on_settled(delivery)
-
-    async def follow_up(self, deliveries: list[Delivery]) -> None:
-        for delivery in deliveries:
-            delivery.report(delivery.failures)
-            delivery.finish()
 
 
 class _Detached(Relay):

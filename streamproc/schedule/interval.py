@@ -2,15 +2,10 @@
 
 from datetime import date, tzinfo
 
-from streamproc.core.values import NANOS
 from streamproc.schedule.calendar import Steps, Ticks
 from streamproc.schedule.zones import HOUR, WEEK, OnceEach, WheneverShown, midnight
 
 _A_MONDAY = midnight(date(1970, 1, 5))
-
-
-def nanos(seconds: float) -> int:
-    return round(seconds * NANOS)
 
 
 def round_times(step: int, zone: tzinfo) -> Ticks:

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator
 from datetime import tzinfo
 from typing import Literal
 
+from streamproc.core.durations import nanos
 from streamproc.core.fields import Duration, Problem, Settings
 from streamproc.schedule import words
 from streamproc.schedule.calendar import Calendar, Steps, Ticks
 from streamproc.schedule.cron import Cron
-from streamproc.schedule.interval import nanos, round_times
+from streamproc.schedule.interval import round_times
 from streamproc.schedule.recurrence import Recurrence
 from streamproc.schedule.zones import UnknownZone, find_zone
 

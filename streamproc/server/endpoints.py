@@ -29,9 +29,6 @@ def serving_endpoints(
     async def ready() -> web.Response:
         return refusal(503, "\n".join(reasons)) if (reasons := unready()) else web.Response(text="OK")
 
-    async def version() -> web.Response:
-        return web.json_response({"version": __version__, "built": "unknown"})
-
     async def listing() -> web.Response:
         served = dict.fromkeys(port.paths, "Served by a component.")
         return web.json_response(served | {path: purpose for path, (purpose, _) in endpoints.items()})
@@ -40,7 +37,7 @@ def serving_endpoints(
         "/endpoints": ("This list.", listing),
         "/ping": ("200 while the process is alive.", ping),
         "/ready": ("200 while inputs and outputs are connected, and otherwise 503.", ready),
-        "/version": ("The version of streamproc.", version),
+        "/version": ("The version of streamproc.", about),
     }
     if registry:
 
@@ -66,6 +63,10 @@ def _handler(answer: Callable[[], Awaitable[web.Response]]) -> Handler:
         return await answer()
 
     return handle
+
+
+async def about() -> web.Response:
+    return web.json_response({"version": __version__, "built": "unknown"})
 
 
 async def stacks() -> web.Response:

@@ -12,6 +12,7 @@ from streamproc.config.loader import Loader
 from streamproc.core import json
 from streamproc.core.clock import Clock
 from streamproc.core.stop import Stop
+from streamproc.server.bodies import body_of
 from streamproc.server.previews import limits
 from streamproc.server.previews.apart import answer_apart
 from streamproc.server.previews.asking import Asked
@@ -65,11 +66,11 @@ class Tools:
 
     async def _show_runs(self, request: web.BaseRequest) -> web.Response:
         # Asked at each keystroke. Its work is bounded by the limits on the request, so it needs no process.
-        body, now = await _body(request, limits.SCHEDULE_BYTES), self._clock.now().nanos
+        body, now = await body_of(request, limits.SCHEDULE_BYTES, self._clock), self._clock.now().nanos
         return _response(json.encode(await asyncio.to_thread(coming_runs, body, self._loader.registry, now)))
 
     async def _preview(self, tool: str, variables: Mapping[str, str], request: web.BaseRequest) -> web.Response:
-        body = await _body(request, limits.BYTES)
+        body = await body_of(request, limits.BYTES, self._clock)
         if self._places.locked():
             raise Refusal(429, f"{limits.AT_ONCE} previews are running already; try again in a moment")
         async with self._places:
@@ -81,15 +82,6 @@ class Tools:
         async with self._stop.interrupting():
             return await answer_apart(tool, asked, self._clock)
         raise Refusal(503, "the server is stopping")
-
-
-async def _body(request: web.BaseRequest, most: int) -> bytes:
-    body = bytearray()
-    async for block in request.content.iter_any():
-        body += block
-        if len(body) > most:
-            raise Refusal(413, f"the request is larger than {most:,} bytes")
-    return bytes(body)
 
 
 def _response(body: bytes) -> web.Response:

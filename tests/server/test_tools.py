@@ -34,7 +34,8 @@ class NewYear(Clock):
         return Timestamp(1798761599 * NANOS)
 
     def timeout(self, seconds):
-        assert seconds == 10
+        if seconds != 10:
+            return super().timeout(seconds)
         self.deadlines.append(asyncio.timeout(60))
         return self.deadlines[-1]
 

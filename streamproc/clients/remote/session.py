@@ -22,11 +22,12 @@ from streamproc.config.cluster import Cluster
 from streamproc.config.diagnostics import ConfigError
 from streamproc.config.loader import Loader
 from streamproc.config.model import Config
-from streamproc.config.policy import NO_POLICY, read_policy
+from streamproc.config.policy import read_policy
 from streamproc.config.portable import from_portable
 from streamproc.core.context import DEFAULT_DATA_DIR, Context
 from streamproc.core.errors import FatalError
 from streamproc.core.log import Log
+from streamproc.core.policy import NO_POLICY
 from streamproc.core.registry import Registry
 from streamproc.core.tasks import task_group
 from streamproc.engine.resources import open_resources

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from streamproc.core.context import Context
+from streamproc.core.durations import nanos
 from streamproc.core.metrics import Reading
 from streamproc.core.values import NANOS
-from streamproc.engine.scheduling.settings import Scheduled, nanos
+from streamproc.engine.scheduling.settings import Scheduled
 from streamproc.schedule.calendar import Ticks
 
 MOST_BEHIND = 1000

@@ -8,7 +8,7 @@ from itertools import count
 
 from streamproc.core.chunk import Chunk
 from streamproc.core.context import Context
-from streamproc.core.durations import format_duration
+from streamproc.core.durations import format_duration, nanos
 from streamproc.core.errors import FatalError
 from streamproc.core.fields import Problem
 from streamproc.core.metrics import Reading
@@ -16,7 +16,7 @@ from streamproc.core.run import Run
 from streamproc.core.sink import Flush, Sink
 from streamproc.core.tasks import in_background, task_group
 from streamproc.engine.scheduling.gauges import note_success, readings
-from streamproc.engine.scheduling.settings import Scheduled, nanos
+from streamproc.engine.scheduling.settings import Scheduled
 
 OpenChildren = Callable[[Context], AbstractAsyncContextManager[Sink]]
 

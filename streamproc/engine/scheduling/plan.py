@@ -3,8 +3,9 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from streamproc.core.durations import nanos
 from streamproc.core.run import Backfill
-from streamproc.engine.scheduling.settings import Scheduled, nanos
+from streamproc.engine.scheduling.settings import Scheduled
 from streamproc.schedule.calendar import Ticks
 from streamproc.store.schedules import Position
 

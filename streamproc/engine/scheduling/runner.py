@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from streamproc.core.backoff import growing_delays
 from streamproc.core.context import Context
-from streamproc.core.durations import format_duration
+from streamproc.core.durations import format_duration, nanos
 from streamproc.core.errors import FatalError
 from streamproc.core.input import Input
 from streamproc.core.metrics import Reading
@@ -19,7 +19,7 @@ from streamproc.engine.scheduling.attempt import Attempt, Outlet
 from streamproc.engine.scheduling.board import BOARD, Board
 from streamproc.engine.scheduling.gauges import note_success, readings
 from streamproc.engine.scheduling.plan import BackfillPlan, EarlyWindow, Plan, Window
-from streamproc.engine.scheduling.settings import Scheduled, nanos
+from streamproc.engine.scheduling.settings import Scheduled
 from streamproc.engine.scheduling.states import open_state
 from streamproc.store.schedules import LockLost, Position, RunKind, RunRecord, ScheduleState, Status
 

@@ -4,14 +4,11 @@ import random
 from typing import Literal
 
 from streamproc.core.component import Component
+from streamproc.core.durations import nanos
 from streamproc.core.fields import Count, Duration
 from streamproc.core.run import Run
-from streamproc.core.values import NANOS, Timestamp
+from streamproc.core.values import Timestamp
 from streamproc.schedule import Schedule
-
-
-def nanos(seconds: float | None) -> int:
-    return round((seconds or 0) * NANOS)
 
 
 class Scheduled(Schedule, Component):

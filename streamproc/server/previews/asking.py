@@ -92,13 +92,9 @@ def in_words(diagnostic: Diagnostic) -> str:
     return "; ".join(filter(None, (diagnostic.message, diagnostic.hint)))
 
 
-def with_extent(diagnostic: Diagnostic) -> dict[str, str | int]:
-    span = diagnostic.span
-    line, column = max((span.line, span.column), (span.end_line, span.end_column))
-    return diagnostic.as_json() | {"end_line": line + 1, "end_column": column + 1}
-
-
 def invalid(diagnostics: list[Diagnostic], *, placed: bool = False) -> Refusal:
     """`placed`: their lines and columns are in a text that the sender has."""
     text = "\n".join(in_words(each) for each in diagnostics if each.severity == "error")
-    return Refusal(400, text, diagnostics=list(map(with_extent, diagnostics))) if placed else Refusal(400, text)
+    return (
+        Refusal(400, text, diagnostics=[each.with_extent() for each in diagnostics]) if placed else Refusal(400, text)
+    )

@@ -17,7 +17,7 @@ from streamproc.core.nesting import open_chain
 from streamproc.core.processor import Processor, Step
 from streamproc.core.values import Value
 from streamproc.server.previews import limits
-from streamproc.server.previews.asking import Asked, Question, decoded, invalid, with_extent
+from streamproc.server.previews.asking import Asked, Question, decoded, invalid
 
 _INDENT = 2
 _TOO_LARGE = {"error": f"not shown: the results are larger than {limits.BYTES // 2**20} MiB"}
@@ -50,7 +50,7 @@ async def answer(asked: Asked) -> Value:
             fits = len(result) <= room
             room -= len(result) * fits
             results.append(msgspec.Raw(result) if fits else _TOO_LARGE)
-    return {"results": results, "diagnostics": list(map(with_extent, diagnostics))}
+    return {"results": results, "diagnostics": [each.with_extent() for each in diagnostics]}
 
 
 def _within(source: Source, diagnostic: Diagnostic) -> Diagnostic:

@@ -11,10 +11,11 @@ from streamproc.config.diagnostics import Diagnostic, Report, Span
 from streamproc.config.document import parse_document
 from streamproc.config.links import Links
 from streamproc.config.shape import Invalid, Site
+from streamproc.core.durations import nanos
 from streamproc.core.policy import VARIABLES, Policy
 from streamproc.core.registry import Registry
 from streamproc.core.values import NANOS, Timestamp, Value
-from streamproc.engine.scheduling.settings import Scheduled, nanos
+from streamproc.engine.scheduling.settings import Scheduled
 from streamproc.server.previews import limits
 from streamproc.server.previews.asking import Question, as_yaml, decoded, in_words, invalid
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from streamproc.clients.http.incoming import Refused, read_body
+from streamproc.server.bodies import body_of
+from streamproc.server.endpoints import about
 from streamproc.server.refusals import Refusal
 from streamproc.server.serve.access import Role
 from streamproc.server.serve.fleet import Fleet, InvalidConfigs
@@ -57,7 +58,7 @@ class Api:
             Endpoint("POST", "/resources/{type}/{id}", Role.admin, self._change_resource),
             Endpoint("POST", "/api/validate", Role.editor, self._validate),
             Endpoint("GET", "/api/me", Role.viewer, self._me),
-            Endpoint("GET", "/version", Role.viewer, self._version),
+            Endpoint("GET", "/version", Role.viewer, lambda call: about()),
         ]
 
     async def _list(self, call: Call) -> web.Response:
@@ -131,9 +132,6 @@ class Api:
     async def _me(self, call: Call) -> web.Response:
         return web.json_response({"role": call.role.name, "version": __version__})
 
-    async def _version(self, call: Call) -> web.Response:
-        return web.json_response({"version": __version__, "built": "unknown"})
-
     def _view(self, call: Call) -> View:
         return View(call.role, self._history, self._environment)
 
@@ -141,11 +139,7 @@ class Api:
         return _tagged(self._view(call).status(stream))
 
     async def _body(self, call: Call) -> bytes:
-        try:
-            return await read_body(call.request, LARGEST_CONFIG, self._context.clock)
-        except Refused as refused:
-            text = "the config is over 1 MiB" if refused.status == 413 else str(refused)
-            raise Refusal(refused.status, text) from None
+        return await body_of(call.request, LARGEST_CONFIG, self._context.clock, "the config is over 1 MiB")
 
     def _refusal_of(self, invalid: InvalidConfigs, call: Call) -> Refusal:
         found = [each for version in invalid.versions.values() for each in self._view(call).diagnostics(version)]

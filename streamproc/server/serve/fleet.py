@@ -217,9 +217,8 @@ class Fleet:
     def _adopt(self, id: str, version: Version) -> Stream:
         log = self._log.with_fields(stream=id)
         for found in version.diagnostics:
-            place = f"{found.span.source.name}:{found.span.line + 1}:{found.span.column + 1}"
             write = log.error if found.severity == "error" else log.warn
-            write(f"{place}: {found.message}{'; ' * bool(found.hint)}{found.hint}")
+            write(f"{found.file}:{found.line}:{found.column}: {found.message}{'; ' * bool(found.hint)}{found.hint}")
         if stream := self._streams.get(id):
             stream.adopt(version)
             log.info("took up a new version" if version.config else "the file is invalid, and changes nothing")

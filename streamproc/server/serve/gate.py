@@ -40,12 +40,12 @@ class Gate:
         try:
             response = await self._route(request)
         except Refusal as refusal:
-            response = _error(refusal.status, str(refusal), **refusal.extra)
+            response = _refusing(refusal)
         except web.HTTPError as error:
-            response = _error(error.status, error.text or error.reason)
+            response = _refusing(Refusal(error.status, error.text or error.reason))
         except Exception as error:
             self._log.error(f"cannot answer {request.method} {request.path}: {type(error).__name__}: {error}")
-            response = _error(500, "the request failed; the server's log says why")
+            response = _refusing(Refusal(500, "the request failed; the server's log says why"))
         if not response.prepared:
             response.headers["X-Content-Type-Options"] = "nosniff"
             response.headers.setdefault("Cache-Control", "no-store")
@@ -112,11 +112,11 @@ class Gate:
 
 
 def _wrong_method(allowed: Iterable[str]) -> web.Response:
-    response = _error(405, f"this path takes {', '.join(allowed)}")
+    response = _refusing(Refusal(405, f"this path takes {', '.join(allowed)}"))
     response.headers["Allow"] = ", ".join(allowed)
     return response
 
 
-def _error(status: int, text: str, /, **extra: object) -> web.Response:
-    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else None
-    return web.json_response({"error": text, **extra}, status=status, headers=headers)
+def _refusing(refusal: Refusal) -> web.Response:
+    headers = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else None
+    return web.json_response(refusal.as_json(), status=refusal.status, headers=headers)

@@ -28,7 +28,7 @@ def _object(data: bytes, what: str) -> yaml.Node:
     report = Report()
     root = None if problem else parse_document(Source("", text), _AnyVariable(), report)
     for found in report.diagnostics:
-        problem = problem or f"line {found.span.line + 1}: {found.message}"
+        problem = problem or f"line {found.line}: {found.message}"
     if not problem and isinstance(root, Entries):
         documents = yaml.compose_all(mask_references(text), yaml.CBaseLoader)
         if found_object := next((each for each in documents if isinstance(each, yaml.MappingNode)), None):

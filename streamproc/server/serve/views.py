@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 from streamproc.config.diagnostics import Diagnostic, Source
 from streamproc.core.component import Component
-from streamproc.core.durations import format_duration
+from streamproc.core.durations import format_duration, nanos
 from streamproc.core.fields import walk
-from streamproc.core.values import NANOS, Timestamp
+from streamproc.core.values import Timestamp
 from streamproc.engine.scheduling.settings import Scheduled
 from streamproc.server.registry import Registry
 from streamproc.server.series import Histogram, Summary
@@ -88,7 +88,7 @@ class View:
         }
 
     def stats(self, stream: Stream, registry: Registry | None) -> Json:
-        stats: Json = {"uptime_ns": round(stream.uptime * NANOS)}
+        stats: Json = {"uptime_ns": nanos(stream.uptime)}
         for name, labels, series in registry.series_of(stream.id) if registry else ():
             pairs = ",".join(f'{key}="{self._label(key, value, stream)}"' for key, value in sorted(labels.items()))
             value: object = series.value
@@ -108,15 +108,14 @@ class View:
         if stream.state == "invalid":
             first = next(found for found in stream.latest.diagnostics if found.severity == "error")
             kept = "; the version before it is still running" if stream.is_active else ""
-            return f"line {first.span.line + 1}: {self._error(first.message, stream.latest)}{kept}"
+            return f"line {first.line}: {self._error(first.message, stream.latest)}{kept}"
         return stream.failure and self._error(stream.failure, stream.speaker)
 
     def _diagnostic(self, found: Diagnostic, version: Version) -> Json:
         span, message = found.span, self._error(found.message, version)
-        end = max((span.line, span.column), (span.end_line, span.end_column))
-        shown: Json = found.as_json() | {"end_line": end[0] + 1, "end_column": end[1] + 1, "message": message}
+        shown: Json = {**found.with_extent(), "message": message}
         shown["hint"] = "" if message == WITHHELD else self._error(found.hint, version)
-        is_placed = span.source.name == version.source.name and end != (0, 0)
+        is_placed = found.file == version.source.name and (shown["end_line"], shown["end_column"]) != (1, 1)
         if is_placed and message != WITHHELD and (path := path_at(version.root, span)):
             shown["path"] = path
         return shown
@@ -158,5 +157,5 @@ def _outline(end: Component | None) -> str:
     return f"{end.name} > {children}" if children else end.name
 
 
-def _time(nanos: int | None) -> str | None:
-    return None if nanos is None else str(Timestamp(nanos))
+def _time(instant: int | None) -> str | None:
+    return None if instant is None else str(Timestamp(instant))
