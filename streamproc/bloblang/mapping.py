@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 from streamproc.bloblang.errors import MappingError, blame
 from streamproc.bloblang.values import DELETED, NOTHING, Outcome, mismatch, present
+from streamproc.core import json
 from streamproc.core.fields import Parsed
-from streamproc.core.message import Batch, Message, NotJSON
+from streamproc.core.message import Batch, Message
 from streamproc.core.scope import Scope
 from streamproc.core.values import Meta, Value
 
@@ -160,15 +161,24 @@ class BoundMapping:
         return results if len(results) == len(bodies) and set(map(type, results)) <= {bool} else None
 
     def check(self, message: Message | None = None, batch: Batch | None = None, index: int = 0) -> bool:
-        """The boolean that the mapping gives. As in Bento, text that spells one will do."""
+        """The boolean that the mapping gives. As in Bento, one that assigns nothing gives the payload."""
         message = message or self._blank
         root = self._map(message, batch, index, message)[0]
         if type(root) is bool:
             return root
-        if type(root) in (str, bytes):
-            try:
-                if type(spelled := Message.of(root).value) is bool:
-                    return spelled
-            except (NotJSON, UnicodeError):
-                pass
-        raise mismatch(root, "the check to give a bool")
+        if root is NOTHING and (spelled := _spelled_bool(message.data)) is not None:
+            return spelled
+        return as_verdict(root)
+
+
+def as_verdict(result: Outcome) -> bool:
+    """What a check says by giving `result`. As in Bento, text that spells a boolean will do."""
+    if type(result) is bool:
+        return result
+    if type(result) in (str, bytes) and (spelled := _spelled_bool(result)) is not None:
+        return spelled
+    raise mismatch(json.to_text(result) if type(result) is bytes else result, "the check to give a bool")
+
+
+def _spelled_bool(text: str | bytes) -> bool | None:
+    return {"true": True, "false": False}.get(json.to_text(text).strip(" \t\r\n"))

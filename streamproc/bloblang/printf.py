@@ -36,6 +36,7 @@ _GO_TYPES: dict[type, str] = {
 }
 _TEXT_VERBS = "sqxX"
 _BASES = {"d": "", "v": "", "b": "0b", "o": "0", "O": "0o", "x": "0x", "X": "0X"}
+_NOT_PLAIN = re.compile(r"""["'\\]|[^ -~]""")
 _ESCAPES = dict(zip("\a\b\f\n\r\t\v\\", "abfnrtv\\", strict=True))
 
 
@@ -66,13 +67,15 @@ def _escape(character: str, mark: str, ascii_only: bool) -> str:
         return "\\" + _ESCAPES.get(character, mark)
     if character.isprintable() and (code < 128 or not ascii_only):
         return character
+    # The surrogates stand for bytes that are not UTF-8.
     if code < 128 or 0xDC80 <= code <= 0xDCFF:
         return f"\\x{code & 0xFF:02x}"
     return f"\\u{code:04x}" if code < 0x10000 else f"\\U{code:08x}"
 
 
-def _quote(text: str, mark: str, spec: Spec) -> str:
-    return mark + "".join([_escape(character, mark, "+" in spec.flags) for character in text]) + mark
+def quoted(text: str, mark: str = '"', ascii_only: bool = False) -> str:
+    """The text as a literal of Go's."""
+    return mark + _NOT_PLAIN.sub(lambda hit: _escape(hit[0], mark, ascii_only), text) + mark
 
 
 def _text(text: str, spec: Spec) -> str | None:
@@ -86,7 +89,7 @@ def _text(text: str, spec: Spec) -> str | None:
     if verb == "q" and sharp and "`" not in text and text.replace("\t", "").isprintable():
         return spec.pad(f"`{text}`")
     if verb == "q" or spec.as_go_source:
-        return spec.pad(_quote(text, '"', spec))
+        return spec.pad(quoted(text, '"', "+" in spec.flags))
     return spec.pad(text) if verb in "sv" else None
 
 
@@ -104,13 +107,17 @@ def _integer(number: int, spec: Spec) -> str | None:
         unsigned = spec._replace(flags="-" * ("-" in spec.flags))
         return unsigned.pad(f"U+{number % 2**64:0{max(spec.precision or 0, 4)}X}{shown}")
     if verb in "cq":
-        return spec.pad(character if verb == "c" else _quote(character, "'", spec))
+        return spec.pad(character if verb == "c" else quoted(character, "'", "+" in spec.flags))
     return _text(str(number), spec) if verb == "s" else None
 
 
-def _shortest(number: float) -> str:
+def shortest(number: float) -> str:
+    """A finite float as `%g` writes it."""
     exact = Decimal(repr(number)).normalize()
-    return format(exact, "f") if -4 <= exact.adjusted() < 6 else f"{number:.{len(exact.as_tuple().digits) - 1}e}"
+    if -4 <= exact.adjusted() < 6:
+        return format(exact, "f")
+    digits, exponent = f"{exact:e}".split("e")
+    return f"{digits}e{int(exponent):+03}"
 
 
 def _hexadecimal(size: float, places: int | None) -> str:
@@ -139,7 +146,7 @@ def _float(number: float, spec: Spec) -> str | None:
     elif verb == "x":
         digits = _hexadecimal(size, precision)
     elif precision is None and verb in "vg":
-        digits = json.format_float(size) if verb == "v" else _shortest(size)
+        digits = json.format_float(size) if verb == "v" else shortest(size)
     else:
         digits = format(
             size, f"{'#' * ('#' in spec.flags)}.{6 if precision is None else precision}{verb.replace('v', 'g')}"

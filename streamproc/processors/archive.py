@@ -17,7 +17,7 @@ class Archive(Processor, name="archive", stateless=True):
     format: Literal["binary", "concatenate", "json_array", "lines", "tar", "zip"]
     """`lines` puts a newline between payloads and `concatenate` nothing. `binary` is Bento's length-prefixed form."""
 
-    path: Interpolation = field(default_factory=lambda: Interpolation.parse(""))
+    path: Interpolation = field(default_factory=lambda: Interpolation(""))
     """Each message's name in a `tar` or `zip`. If it fails, that is logged and the name is empty."""
 
     def problems(self) -> Iterable[Problem]:

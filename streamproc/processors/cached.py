@@ -1,9 +1,9 @@
-import struct
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 from streamproc.clients.caches.expiry import Expiring
+from streamproc.clients.formats.archives import read_binary, write_binary
 from streamproc.core.errors import describe
 from streamproc.core.nesting import batch_by_batch, singly
 from streamproc.plugin import (
@@ -19,8 +19,7 @@ from streamproc.plugin import (
     open_chain,
 )
 
-_FORMAT_VERSION = 1
-_NUMBER = struct.Struct(">I")
+_FORMAT_VERSION = (1).to_bytes(4)
 
 
 class Cached(Expiring, NestingProcessor, name="cached"):
@@ -78,25 +77,11 @@ class Cached(Expiring, NestingProcessor, name="cached"):
 
 
 def _pack(result: Chunk) -> bytes:
-    sized = [_NUMBER.pack(len(payload)) + payload for payload in result.payloads()]
-    return b"".join([_NUMBER.pack(_FORMAT_VERSION), _NUMBER.pack(len(sized)), *sized])
+    return _FORMAT_VERSION + write_binary(result.payloads())
 
 
-def _unpack(entry: bytes) -> Iterator[bytes]:
-    foreign = ValueError("the cache has a value for this key that the cached processor did not write")
-    position = 0
-
-    def take(size: int) -> bytes:
-        nonlocal position
-        position += size
-        if position > len(entry):
-            raise foreign
-        return entry[position - size : position]
-
-    def number() -> int:
-        return int.from_bytes(take(_NUMBER.size))
-
-    if number() != _FORMAT_VERSION:
-        raise foreign
-    for _ in range(number()):
-        yield take(number())
+def _unpack(entry: bytes) -> list[bytes]:
+    if entry.startswith(_FORMAT_VERSION):
+        with suppress(ValueError):
+            return list(read_binary(entry.removeprefix(_FORMAT_VERSION)))
+    raise ValueError("the cache has a value for this key that the cached processor did not write")

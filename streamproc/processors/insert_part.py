@@ -11,7 +11,7 @@ class InsertPart(Processor, name="insert_part", stateless=True):
     index: int = -1
     """Where it goes: 0 is first and -1 last. An index past either end means that end."""
 
-    content: Interpolation = field(default_factory=lambda: Interpolation.parse(""))
+    content: Interpolation = field(default_factory=lambda: Interpolation(""))
     """Its payload, read from the batch's first message. If that fails, it is logged and nothing is added."""
 
     @asynccontextmanager

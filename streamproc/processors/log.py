@@ -23,7 +23,7 @@ class Log(Processor, name="log", stateless=True):
     level: Literal["FATAL", "ERROR", "WARN", "INFO", "DEBUG", "TRACE", "ALL"] = "INFO"
     """The level of the line. `ALL` is the same as `TRACE`."""
 
-    message: Interpolation = field(default_factory=lambda: Interpolation.parse(""))
+    message: Interpolation = field(default_factory=lambda: Interpolation(""))
     """The text of the line."""
 
     fields_mapping: Mapping | None = None

@@ -3,17 +3,15 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Annotated, ClassVar
 
 from streamproc.bloblang import BodiesLoop, BoundMapping
-from streamproc.bloblang.mapping import map_all
-from streamproc.bloblang.values import DELETED, mismatch
+from streamproc.bloblang.mapping import as_verdict, map_all
+from streamproc.bloblang.values import DELETED, Outcome
 from streamproc.core import json
 from streamproc.core.detour import Detour
-from streamproc.core.message import NotJSON
 from streamproc.plugin import (
     Chunk,
     Context,
     Mapping,
     MappingError,
-    Message,
     NestingProcessor,
     Processor,
     Settings,
@@ -99,7 +97,7 @@ def _verdicts(check: BoundMapping, piece: Chunk, documents: Sequence[Value] | No
     # Reading a copy leaves the piece its bodies, for the processors of the cases.
     for message, batch, index in piece.under(piece.ack).in_batches():
         try:
-            verdicts.append(_verdict(check.map(message, batch, index)))
+            verdicts.append(check.check(message, batch, index))
         except MappingError as error:
             verdicts.append(error)
     return verdicts
@@ -107,17 +105,16 @@ def _verdicts(check: BoundMapping, piece: Chunk, documents: Sequence[Value] | No
 
 def _verdicts_on_bodies(loop: BodiesLoop, bodies: Sequence[Value]) -> list[Verdict]:
     results, sources, errors = map_all(loop, bodies)
-    verdicts: list[Verdict] = [_verdict(None)] * len(bodies)
+    verdicts: list[Verdict] = [_verdict(DELETED)] * len(bodies)
     for index, error in errors.items():
         verdicts[index] = error
     for index, result in zip(sources, results, strict=True):
-        verdicts[index] = result if type(result) is bool else _verdict(Message.of(result))
+        verdicts[index] = result if type(result) is bool else _verdict(result)
     return verdicts
 
 
-def _verdict(result: Message | None) -> Verdict:
+def _verdict(result: Outcome) -> Verdict:
     try:
-        value = DELETED if result is None else result.value
-    except NotJSON:
-        return MappingError("expected the check to give a bool, found text")
-    return value if type(value) is bool else mismatch(value, "the check to give a bool")
+        return as_verdict(result)
+    except MappingError as error:
+        return error

@@ -9,9 +9,9 @@ from typing import ClassVar, Self
 
 from streamproc.bloblang.values import found
 from streamproc.clients.formats.archives import Zip, read_binary
+from streamproc.clients.formats.documents import with_document
 from streamproc.clients.scanning.blocks import GZIP_START, LONGEST_RECORD
 from streamproc.clients.scanning.csv_tables import CsvFormat
-from streamproc.core import json
 from streamproc.core.compression import LARGEST_EXPANSION, STEP, Allowance
 from streamproc.core.errors import did_you_mean
 from streamproc.core.fields import Parsed
@@ -155,12 +155,12 @@ class _Unpacker:
             case "json_documents":
                 scanner = JsonDocuments(encoding=settings.encoding, max_buffer_size=settings.max_buffer_size)
                 async for chunk in scanner.scan(_stream_of(message), self._context):
-                    yield (_holding(message, document.value) for document in chunk.messages)
+                    yield (with_document(message, document.value) for document in chunk.messages)
             case "json_array":
-                yield (_holding(message, item) for item in await self._document(message, list, "an array"))
+                yield (with_document(message, item) for item in await self._document(message, list, "an array"))
             case "json_map":
                 members = await self._document(message, dict, "an object")
-                yield (_named(_holding(message, item), "archive_key", key) for key, item in members.items())
+                yield (_named(with_document(message, item), "archive_key", key) for key, item in members.items())
             case _:
                 from streamproc.bloblang.stdlib.xml_text import parse_xml
 
@@ -181,11 +181,6 @@ def _is_json(message: Message) -> bool:
         _ = message.value
         return True
     return False
-
-
-def _holding(message: Message, value: Value) -> Message:
-    """As in Bento, a string keeps its quotes, and so stays JSON."""
-    return message.with_data(json.encode(value)) if isinstance(value, str | bytes) else message.with_value(value)
 
 
 def _named(message: Message, key: str, name: str) -> Message:

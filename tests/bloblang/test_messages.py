@@ -84,6 +84,13 @@ def test_check_wants_a_boolean(bind):
             check(Message.of({"ok": other}))
 
 
+def test_check_that_assigns_nothing_gives_the_payload(bind):
+    check = bind("if false { true }").check
+    assert [check(Message(b"true")), check(Message.of(False))] == [True, False]
+    with pytest.raises(MappingError, match="found nothing"):
+        check(Message(b"{}"))
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [

@@ -6,13 +6,12 @@ from urllib.parse import quote_plus, unquote_to_bytes
 from streamproc.bloblang import lexer
 from streamproc.bloblang.errors import MappingError
 from streamproc.bloblang.library import Example, method
+from streamproc.bloblang.printf import quoted
 from streamproc.bloblang.values import mismatch
 from streamproc.core.errors import TextError
 from streamproc.core.json import to_text
 
 _BAD_PERCENT = re.compile(rb"%(?![0-9a-fA-F]{2}).{0,2}", re.DOTALL)
-_NOT_PLAIN = re.compile(r'["\\]|[^ -~]')
-_SHORT_ESCAPES = dict(zip('\a\b\f\n\r\t\v\\"', 'abfnrtv\\"', strict=True))
 _DOUBLE_QUOTED = re.compile(r'"(?:[^"\\\n]++|\\.)*+"')
 _SINGLE_QUOTED = re.compile(r"""'(?:[^'\\\n]?|\\(?:[^"]|x..|[0-7]{3}|u.{4}|U.{8}))'""")
 _BACKQUOTED = re.compile(r"`[^`]*`")
@@ -32,22 +31,10 @@ def unescape_url_query(text: bytes) -> str:
     return to_text(unquote_to_bytes(text.replace(b"+", b" ")))
 
 
-def _escape(match: re.Match[str]) -> str:
-    character, point = match[0], ord(match[0])
-    if character in _SHORT_ESCAPES:
-        return "\\" + _SHORT_ESCAPES[character]
-    if character.isprintable():
-        return character
-    # The surrogates stand for bytes that are not UTF-8.
-    if point < 0x80 or 0xDC80 <= point <= 0xDCFF:
-        return f"\\x{point & 0xFF:02x}"
-    return f"\\u{point:04x}" if point <= 0xFFFF else f"\\U{point:08x}"
-
-
 @method(Example("root = this.note.quote()", r'{"note":"one\ttwo"}', r'"one\ttwo"'))
 def quote(text: str) -> str:
     """The text in double quotes, with escapes for quotes, backslashes and whatever cannot be printed."""
-    return f'"{_NOT_PLAIN.sub(_escape, text)}"'
+    return quoted(text)
 
 
 @method(Example("root = this.note.unquote()", r'{"note":"\"caf\\u00e9\""}', "café"))

@@ -7,12 +7,13 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from decimal import Decimal
 
 import yaml
 
 from streamproc.bloblang.errors import MappingError
 from streamproc.bloblang.library import Example, method
+from streamproc.bloblang.printf import shortest
+from streamproc.bloblang.times.instants import fraction_nanos
 from streamproc.bloblang.values import MIN_INT, mismatch
 from streamproc.core import json
 from streamproc.core.values import Timestamp, Value
@@ -45,7 +46,7 @@ def _plain(text: str) -> Value:
         if moment := _MOMENT.fullmatch(text):
             parsed = datetime.fromisoformat(text)
             whole = Timestamp.of(parsed.replace(microsecond=0, tzinfo=parsed.tzinfo or UTC))
-            return Timestamp(whole.nanos + int((moment[1] or "")[:9].ljust(9, "0")), whole.zone)
+            return Timestamp(whole.nanos + fraction_nanos(moment[1] or ""), whole.zone)
         if MIN_INT <= (number := int(digits, 8 if _OCTAL.fullmatch(digits) else 0)) < 2**64:
             return number
     return float(digits) if _FLOAT.fullmatch(digits) and math.isfinite(float(digits)) else text
@@ -160,10 +161,7 @@ def _spelling(value: Value) -> str:
         return json.to_text(value)
     if not math.isfinite(value):
         return repr(value).replace("inf", ".inf").replace("nan", ".nan")
-    if value == 0 or 1e-4 <= abs(value) < 1e6:
-        return json.format_float(value)
-    digits, exponent = f"{Decimal(repr(value)).normalize():e}".split("e")
-    return f"{digits}e{int(exponent):+03}"
+    return shortest(value)
 
 
 def _key_order(key: str) -> list[tuple[bool, int, int]]:
