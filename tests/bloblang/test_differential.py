@@ -6,12 +6,9 @@
 import json
 import os
 import re
-import subprocess
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
-
-import pytest
 
 from streamproc.bloblang import Mapping, MappingError
 from streamproc.core.errors import TextError
@@ -19,8 +16,10 @@ from streamproc.core.json import encode
 from streamproc.core.message import Message
 from streamproc.core.scope import Scope
 from tests.bloblang.generated import Generator, repeatable
+from tests.bloblang.results import bento
+from tests.support.formats import needs_bento
 
-pytestmark = pytest.mark.skipif("BENTO_BIN" not in os.environ, reason="BENTO_BIN does not name a Bento binary")
+pytestmark = needs_bento
 
 FAILS, CRASHES = "fails", "crashes"
 ONLY_HERE = re.compile(r'seem to be separated|HMAC key must not be empty|argument "polynomial"')
@@ -48,11 +47,6 @@ class Failure(str):
 
 def refused(case, reason=""):
     return [Failure(reason, compiling=True)] * len(case.payloads)
-
-
-def bento(*arguments, stdin=""):
-    command = [os.environ["BENTO_BIN"], *arguments]
-    return subprocess.run(command, input=stdin, capture_output=True, encoding="utf-8", errors="replace", timeout=120)
 
 
 def outcome(payload, metadata):

@@ -4,10 +4,11 @@ import pytest
 
 from streamproc.bloblang import MappingError
 from streamproc.core.message import Message
-from tests.bloblang.tables import FAILS, bentos_result, needs_bento, our_result
+from tests.bloblang.results import FAILS, in_both, text_of
 
 CASES = [
     # Rounding and calculating
+    ('"%g".format(2.pow(-24))', "5.960464477539063e-08"),
     (
         "[2.5, -2.5, -0.4, 9007199254740993].map_each(x -> [x.round(), x.floor(), x.ceil(), x.abs()])",
         "[[3,2,3,2.5],[-3,-3,-2,2.5],[0,-1,0,0.4],[9007199254740993,9007199254740993,9007199254740993,9007199254740993]]",
@@ -75,14 +76,10 @@ CASES = [
 ]
 
 
+@in_both
 @pytest.mark.parametrize(("query", "expected"), CASES)
-def test_gives_bentos_result(bind, query, expected):
-    assert our_result(bind, query) == expected
-
-
-@needs_bento
-def test_bento_gives_the_results_listed():
-    assert [(query, bentos_result(query)) for query, _ in CASES] == CASES
+def test_gives_bentos_result(side, query, expected):
+    assert text_of(query, side) == expected
 
 
 def test_a_number_from_the_message_takes_the_verbs_of_text_and_of_numbers(bind):

@@ -12,7 +12,7 @@ from streamproc.bloblang.stdlib import fakes
 from streamproc.core.errors import TextError
 from streamproc.core.message import Message
 from streamproc.core.scope import Scope
-from tests.bloblang.tables import FAILS, bentos_result, needs_bento, our_result
+from tests.bloblang.results import FAILS, in_both, text_of
 
 CASES = [
     (
@@ -95,15 +95,15 @@ OWN_CASES = [
 ]
 
 
-@pytest.mark.parametrize(("query", "expected"), CASES + OWN_CASES)
-def test_gives_the_result_listed(bind, query, expected):
-    assert our_result(bind, query) == expected
-
-
-@needs_bento
+@in_both
 @pytest.mark.parametrize(("query", "expected"), CASES)
-def test_bento_gives_the_result_listed(query, expected):
-    assert bentos_result(query) == expected
+def test_gives_bentos_result(side, query, expected):
+    assert text_of(query, side) == expected
+
+
+@pytest.mark.parametrize(("query", "expected"), OWN_CASES)
+def test_differs_from_bento_as_documented(query, expected):
+    assert text_of(query) == expected
 
 
 KEYS = st.sampled_from("abc")

@@ -1,16 +1,14 @@
 """Corners of the methods for text, patterns, encodings and secrets. The results are Bento's."""
 
 # ruff: noqa: RUF001
-import os
-import subprocess
 
 import pytest
 
 from streamproc.bloblang import MappingError
 from streamproc.core.errors import TextError
 from streamproc.core.message import Message
+from tests.bloblang.results import FAILS, in_both, text_of
 
-FAILS = "<fails>"
 CASES = [
     # Words
     (
@@ -162,13 +160,10 @@ CASES = [
 ]
 
 
+@in_both
 @pytest.mark.parametrize(("query", "expected"), CASES)
-def test_gives_bentos_result(bind, query, expected):
-    try:
-        result = bind(f"root = {query}").map(Message(b"{}")).data.decode()
-    except (MappingError, TextError):
-        result = FAILS
-    assert result == expected
+def test_gives_bentos_result(side, query, expected):
+    assert text_of(query, side) == expected
 
 
 @pytest.mark.parametrize(
@@ -176,14 +171,6 @@ def test_gives_bentos_result(bind, query, expected):
 )
 def test_differs_from_bento_as_documented(bind, query, expected):
     assert bind(query).query() == expected
-
-
-@pytest.mark.skipif("BENTO_BIN" not in os.environ, reason="BENTO_BIN does not name a Bento binary")
-def test_bento_gives_the_results_listed():
-    working = [case for case in CASES if case[1] != FAILS]
-    mapping = "root = [" + ", ".join(f"({query}).string()" for query, _ in working) + '].join("\\n")'
-    printed = subprocess.check_output([os.environ["BENTO_BIN"], "blobl", mapping], input="{}\n", text=True)
-    assert printed.splitlines() == [expected for _, expected in working]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from streamproc.core.chunk import Chunk
 from streamproc.core.errors import TextError
 from streamproc.core.message import Message
 from streamproc.store.packing import pack, unpack
-from tests.bloblang.tables import FAILS, bentos_result, needs_bento, our_result
+from tests.bloblang.results import FAILS, in_both, text_of
 
 CASES = [
     # Layouts
@@ -110,14 +110,10 @@ CASES = [
 ]
 
 
+@in_both
 @pytest.mark.parametrize(("query", "expected"), CASES)
-def test_gives_bentos_result(bind, query, expected):
-    assert our_result(bind, query) == expected
-
-
-@needs_bento
-def test_bento_gives_the_results_listed():
-    assert [(query, bentos_result(query)) for query, _ in CASES] == CASES
+def test_gives_bentos_result(side, query, expected):
+    assert text_of(query, side) == expected
 
 
 def test_epoch_milliseconds_never_come_out_one_early(bind):

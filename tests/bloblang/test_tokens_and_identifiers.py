@@ -1,6 +1,4 @@
-import os
 import string
-import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -10,6 +8,8 @@ from streamproc.bloblang import Mapping, MappingError
 from streamproc.core.message import Message
 from streamproc.core.scope import Scope
 from streamproc.core.values import NANOS, Timestamp
+from tests.bloblang.results import bentos
+from tests.support.formats import needs_bento
 
 SECONDS = 1_800_000_000
 
@@ -95,12 +95,11 @@ def test_a_certificate_serves_as_the_public_key(bind):
     assert bind('{"a": 1}.sign_jwt_es256(this.key).parse_jwt_es256(this.certificate)').query(keys) == {"a": 1}
 
 
-@pytest.mark.skipif("BENTO_BIN" not in os.environ, reason="BENTO_BIN does not name a Bento binary")
+@needs_bento
 @pytest.mark.parametrize(("algorithm", "kind"), [("rs256", "RSA"), ("es512", "P521")])
 def test_tokens_pass_to_bento_and_back(bind, key_pairs, algorithm, kind):
     keys = Message.of(key_pairs[kind])
     sign, parse = f"sign_jwt_{algorithm}(this.private_key)", f"parse_jwt_{algorithm}(this.public_key)"
     ours = bind(f'{{"a": 1}}.{sign}').query(keys)
-    command = [os.environ["BENTO_BIN"], "blobl", f'root = "{ours}".{parse}.{sign}']
-    theirs = subprocess.check_output(command, input=keys.data + b"\n").decode().strip()
+    theirs = bentos(f'root = "{ours}".{parse}.{sign}', keys.data.decode())
     assert bind(f'"{theirs}".{parse}').query(keys) == {"a": 1}

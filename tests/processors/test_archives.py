@@ -1,11 +1,9 @@
 """Archives and compressed data from other programs, damaged, and too large."""
 
-import base64
+import asyncio
 import gzip
 import io
 import json
-import os
-import subprocess
 import tarfile
 import tracemalloc
 import zipfile
@@ -13,9 +11,11 @@ from pathlib import Path
 from typing import get_args
 
 import pytest
+import yaml
 
 from streamproc.core.compression import Algorithm, compress
-from tests.support.running import ROOT, run, streamproc, write_config
+from tests.support.formats import bentos_results, needs_bento
+from tests.support.running import ROOT, run, streamproc
 
 FILE = "input: {file: {paths: [data], scanner: {to_the_end: {}}}}\n"
 
@@ -142,7 +142,7 @@ def test_a_zip_name_in_undeclared_utf8():
     assert through(data, "{unarchive: {format: zip}}").messages[0].meta["archive_filename"] == "é.txt"
 
 
-@pytest.mark.skipif("BENTO_BIN" not in os.environ, reason="BENTO_BIN does not name a Bento binary")
+@needs_bento
 @pytest.mark.parametrize(
     ("there", "back"),
     [
@@ -159,13 +159,8 @@ def test_a_zip_name_in_undeclared_utf8():
 )
 def test_bento_reads_ours_and_we_read_bentos(there, back):
     def in_bento(data, processor):
-        Path("data").write_bytes(data)
-        steps = f"""[{{{processor}}}, {{mapping: 'root = content().encode("base64")'}}]"""
-        path = write_config(
-            f"{FILE}pipeline: {{processors: {steps}}}\nhttp: {{enabled: false}}\nlogger: {{level: none}}"
-        )
-        done = subprocess.run([os.environ["BENTO_BIN"], "-c", path], capture_output=True, check=True, timeout=60)
-        return base64.b64decode(done.stdout)
+        [result] = asyncio.run(bentos_results([yaml.safe_load(processor)], [data]))
+        return result
 
     text = b"some text " * 99
     assert in_bento(through(text, f"{{{there}}}").payloads[0], back) == text

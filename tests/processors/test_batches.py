@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.formats import needs_bento
 from tests.support.running import problems, run, write_config
 
 # A flagged message ends with "!", and metadata follows its payload after "@".
@@ -111,7 +112,7 @@ def test_batches(payloads, processors, expected):
     assert run(config(payloads, processors)).values == expected
 
 
-@pytest.mark.skipif("BENTO_BIN" not in os.environ, reason="BENTO_BIN does not name a Bento binary")
+@needs_bento
 @pytest.mark.parametrize(("payloads", "processors", "expected"), CASES, ids=[case[1] for case in CASES])
 def test_bento_agrees(payloads, processors, expected):
     path = write_config(config(payloads, processors) + "    http: {enabled: false}\n        logger: {level: none}")
