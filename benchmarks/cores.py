@@ -8,8 +8,9 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+from benchmarks.contenders import job
 from benchmarks.harness import Usage, in_turn, machine, measure, report
-from benchmarks.orders import COUNT, HEAVY, write_orders
+from benchmarks.orders import COUNT, FROM_FILE, HEAVY, write_orders
 
 # The main process's own CPU time is the part that no number of workers shortens.
 _TIMED = """
@@ -25,11 +26,8 @@ def main(threads: int = 2) -> None:
     main_cpu: dict[int, list[float]] = {1: [], threads: []}
 
     def run(folder: Path, count: int) -> Usage:
-        config = {
-            "input": {"file": {"paths": ["in.jsonl"]}},
-            "pipeline": {"threads": count, "processors": [{"mapping": HEAVY}]},
-            "output": {"file": {"path": f"out-{count}"}},
-        }
+        config = job(FROM_FILE, [{"mapping": HEAVY}], {"file": {"path": f"out-{count}"}})
+        config["pipeline"]["threads"] = count
         (folder / "config.json").write_text(json.dumps(config))
         (folder / f"out-{count}").unlink(missing_ok=True)
         usage = measure([sys.executable, "-c", _TIMED], folder)

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import socket
 import statistics
 import subprocess
 import sys
@@ -36,6 +37,26 @@ def usage_of(process: "subprocess.Popen[bytes]", began: float) -> Usage:
     if process.returncode:
         raise SystemExit(f"{process.args!r} ended with status {process.returncode}")
     return Usage(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def cpu_seconds(pid: int) -> float:
+    """What a process that is still running has used so far. Needs Linux."""
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def wait_for_port(server: "subprocess.Popen[bytes]", port: int) -> None:
+    while server.poll() is None:
+        with socket.socket() as client:
+            if client.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.05)
+    raise SystemExit(f"{server.args!r} ended with status {server.returncode}")
 
 
 def in_turn(contenders: Mapping[str, Callable[[], Usage]], rounds: int = 5) -> dict[str, Usage]:

@@ -1,19 +1,16 @@
 """`http_server`, filter and reshape, `drop`: against Bento and a bare aiohttp handler. Needs wrk, and Linux."""
 
-import os
 import shutil
-import socket
 import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.contenders import BENTO, FEWER_COLLECTIONS, ONE_CORE, Config, bento, job, streamproc
-from benchmarks.harness import Command, machine, usage_of
+from benchmarks.harness import Command, cpu_seconds, free_port, machine, usage_of, wait_for_port
 from benchmarks.orders import RESHAPE, write_orders
 
 CONNECTIONS, SECONDS, ROUNDS = 64, 2, 3
@@ -52,13 +49,11 @@ class Service:
 
 
 def serve(command: Callable[[int], Command], folder: Path) -> Service:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     wrk = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{SECONDS}s", "-s", "post.lua", f"http://127.0.0.1:{port}/post"]
     with subprocess.Popen(command(port), cwd=folder) as server:
         try:
-            while server.poll() is None and not is_listening(port):
-                time.sleep(0.05)
+            wait_for_port(server, port)
             before = cpu_seconds(server.pid)
             requests, micros, p99, errors = map(int, subprocess.check_output(wrk, cwd=folder).split()[-4:])
             cpu = cpu_seconds(server.pid) - before
@@ -68,16 +63,6 @@ def serve(command: Callable[[int], Command], folder: Path) -> Service:
     if errors:
         raise SystemExit(f"{errors} requests to {server.args!r} failed")
     return Service(requests / micros * 1e6, requests / cpu, p99 / 1000, peak_mb)
-
-
-def is_listening(port: int) -> bool:
-    with socket.socket() as client:
-        return client.connect_ex(("127.0.0.1", port)) == 0
-
-
-def cpu_seconds(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def config(port: int) -> Config:

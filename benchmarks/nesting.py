@@ -5,11 +5,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import orjson
-
-from benchmarks.contenders import digest
-from benchmarks.harness import STREAMPROC, Usage, in_turn, machine, measure
-from benchmarks.orders import RESHAPE, write_orders
+from benchmarks.contenders import digest, job, require_equal, streamproc
+from benchmarks.harness import Usage, in_turn, machine, measure
+from benchmarks.orders import FROM_FILE, RESHAPE, TO_FILE, write_orders
 
 MAPPING = {"mapping": RESHAPE}
 NOOP: dict[str, Any] = {"noop": {}}
@@ -34,17 +32,14 @@ def compare(folder: Path) -> None:
     digests: dict[str, int] = {}
 
     def run(name: str) -> Usage:
-        ends = {"input": {"file": {"paths": ["in.jsonl"]}}, "output": {"file": {"path": "out.jsonl"}}}
-        (folder / "config.yaml").write_bytes(orjson.dumps(ends | {"pipeline": {"processors": PIPELINES[name]}}))
-        usage = measure([*STREAMPROC, "-c", "config.yaml"], folder)
+        usage = measure(streamproc(folder, job(FROM_FILE, PIPELINES[name], TO_FILE)), folder)
         if name not in digests:
             digests[name] = digest(folder / "out.jsonl")
         (folder / "out.jsonl").unlink()
         return usage
 
     results = in_turn({name: partial(run, name) for name in PIPELINES}, rounds=3)
-    if len(set(digests.values())) != 1:
-        raise SystemExit("the outputs differ")
+    require_equal(digests)
     alone = results["The mapping alone"]
     print("\n### Control flow\n\n| | CPU s | Relative CPU |\n|---|--:|--:|")
     for name, usage in results.items():

@@ -9,8 +9,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import orjson
-
+from benchmarks.contenders import streamproc
 from benchmarks.harness import STREAMPROC, Command, in_turn, machine, measure
 from streamproc.clients.query import Select, Window, open_result
 from streamproc.core.values import NANOS, Timestamp
@@ -63,8 +62,7 @@ def result_memory(data_dir: Path) -> None:
     for count in 100_000, 1_000_000, 10_000_000:
         end = Timestamp((START + count // PER_SECOND) * NANOS)
         query = {"sql": f"SELECT * FROM logs WHERE _timestamp < '{end}'"}
-        (data_dir / "config.yaml").write_bytes(orjson.dumps({"input": {"query": query}}))
-        usage = measure([*STREAMPROC, "-c", data_dir / "config.yaml", "--data-dir", data_dir])
+        usage = measure([*streamproc(data_dir, {"input": {"query": query}}), "--data-dir", data_dir])
         print(f"| {count:,} | {usage.wall:.1f} | {usage.cpu:.1f} | {usage.peak_mb:.0f} |", flush=True)
 
 

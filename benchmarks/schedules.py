@@ -6,18 +6,15 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import orjson
-
-from benchmarks.harness import STREAMPROC, Command, machine, usage_of
+from benchmarks.contenders import streamproc
+from benchmarks.harness import Command, machine, usage_of
 
 LATENESS = "root = timestamp_unix_nano()"
 
 
 def scheduled(folder: Path, **fields: object) -> Command:
     child = {"generate": {"count": 1, "mapping": LATENESS}}
-    config = {"input": {"label": "job", "scheduled": {**fields, "input": child}}}
-    (folder / "config.yaml").write_bytes(orjson.dumps(config))
-    return [*STREAMPROC, "-c", "config.yaml"]
+    return streamproc(folder, {"input": {"label": "job", "scheduled": {**fields, "input": child}}})
 
 
 def cpu_after(folder: Path, seconds: float) -> float:

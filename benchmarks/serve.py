@@ -1,7 +1,6 @@
 """What 100 scheduled pipelines cost in one server while they wait, and how long a save holds up the others."""
 
 import http.client
-import os
 import re
 import subprocess
 import sys
@@ -10,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.harness import STREAMPROC, machine
+from benchmarks.harness import STREAMPROC, cpu_seconds, machine
 
 PIPELINES = 100
 SECONDS = 30
@@ -30,11 +29,6 @@ output:
   stream:
     name: errors_{number}
 """
-
-
-def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def peak_mb(pid: int) -> float:

@@ -1,7 +1,6 @@
 """The stream output against the file output, a lone request's wait, and a window's cost as a stream grows."""
 
 import http.client
-import socket
 import statistics
 import subprocess
 import time
@@ -15,29 +14,23 @@ from typing import Any
 import duckdb
 import orjson
 
-from benchmarks.harness import STREAMPROC, Command, Usage, in_turn, machine, measure, report
-from benchmarks.orders import RESHAPE, write_orders
+from benchmarks.contenders import job, streamproc
+from benchmarks.harness import Usage, free_port, in_turn, machine, measure, report, wait_for_port
+from benchmarks.orders import FROM_FILE, RESHAPE, TO_FILE, write_orders
 from streamproc.store.streams import open_reader
 from streamproc.store.streams.events import Events, survey
 from streamproc.store.streams.writing import Store, Target
 
 ORDERS = 1_000_000
-FILE = {"file": {"path": "out.jsonl"}}
 STREAM = {"stream": {"name": "orders"}}
-
-
-def command(folder: Path, input: Any, processors: Any, output: Any) -> Command:
-    config = {"input": input, "pipeline": {"processors": processors}, "output": output}
-    (folder / "config.yaml").write_bytes(orjson.dumps(config))
-    return [*STREAMPROC, "-c", "config.yaml"]
 
 
 def ingest(folder: Path, title: str, processors: Any, streams: dict[str, Any]) -> None:
     counts = set()
 
     def run(output: Any) -> Usage:
-        usage = measure(command(folder, {"file": {"paths": ["in.jsonl"]}}, processors, output), folder)
-        if output is FILE:
+        usage = measure(streamproc(folder, job(FROM_FILE, processors, output)), folder)
+        if output is TO_FILE:
             with (folder / "out.jsonl").open("rb") as lines:
                 counts.add(sum(1 for _ in lines))
             (folder / "out.jsonl").unlink()
@@ -47,7 +40,7 @@ def ingest(folder: Path, title: str, processors: Any, streams: dict[str, Any]) -
             rmtree(folder / ".streamproc")
         return usage
 
-    results = in_turn({name: partial(run, output) for name, output in (streams | {"file": FILE}).items()}, rounds=3)
+    results = in_turn({name: partial(run, output) for name, output in (streams | {"file": TO_FILE}).items()}, rounds=3)
     if len(counts) != 1:
         raise SystemExit("the outputs differ in their number of rows")
     report(title, results, "stream")
@@ -55,13 +48,12 @@ def ingest(folder: Path, title: str, processors: Any, streams: dict[str, Any]) -
 
 def lone_requests(folder: Path) -> None:
     print("\n### One HTTP request at a time\n\n| Output | Median ms | 99th percentile ms |\n|---|--:|--:|")
-    for name, output in {"stream": STREAM, "file": FILE}.items():
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+    for name, output in {"stream": STREAM, "file": TO_FILE}.items():
+        port = free_port()
         input = {"http_server": {"address": f"127.0.0.1:{port}"}}
-        with subprocess.Popen(command(folder, input, [], output), cwd=folder) as process:
+        with subprocess.Popen(streamproc(folder, job(input, [], output)), cwd=folder) as process:
             try:
-                time.sleep(3)
+                wait_for_port(process, port)
                 with closing(http.client.HTTPConnection("127.0.0.1", port)) as client:
                     waits = [request(client) for _ in range(300)]
             finally:
