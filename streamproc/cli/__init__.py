@@ -2,11 +2,13 @@
 
 import sys
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 import click
+from click.core import ParameterSource
 
-from streamproc.cli.options import Options, config_options, watch_option
+from streamproc.cli.flags import RUNNING, WATCH, with_flags
+from streamproc.cli.options import Options
 from streamproc.core.errors import FatalError
 from streamproc.version import __version__
 
@@ -27,13 +29,17 @@ _COMMANDS = (
 _ALIASES = {"lint": "validate", "streams": "serve"}
 
 
+def _command(name: str) -> click.Command:
+    return cast(click.Command, import_module(f"streamproc.cli.{_ALIASES.get(name, name)}").command)
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        # Once that command has been imported, `list` names its module here.
+        return [*_COMMANDS]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        name = _ALIASES.get(cmd_name, cmd_name)
-        return import_module(f"streamproc.cli.{name}").command if name in _COMMANDS else None
+        return _command(cmd_name) if cmd_name in (*_COMMANDS, *_ALIASES) else None
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -44,17 +50,24 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, "-v", "--version", message="streamproc %(version)s")
-@watch_option
-@config_options
-def main(options: Options) -> None:
+@with_flags(*RUNNING, WATCH)
+@click.pass_context
+def main(context: click.Context) -> None:
     """A stream processor configured in YAML.
 
     With no command, runs the config given with -c.
     """
-    context = click.get_current_context()
-    if options.watch and context.invoked_subcommand not in (None, "run", "serve", "streams"):
-        raise click.UsageError(f"--watch is for running a config, not for {context.invoked_subcommand}")
-    if context.invoked_subcommand is None:
-        if options.config is None and not options.overrides and sys.stdin.isatty():
-            raise click.UsageError("name a config with -c FILE")
-        context.invoke(import_module("streamproc.cli.run").command)
+    if context.invoked_subcommand:
+        _refuse_foreign_flags(context, context.invoked_subcommand)
+        return
+    if sys.stdin.isatty():
+        context.ensure_object(Options).require_config()
+    context.invoke(_command("run"))
+
+
+def _refuse_foreign_flags(context: click.Context, name: str) -> None:
+    """A flag before a command's name must be one of its own, unless it only says how much to log."""
+    own = {"log_level", *(flag.name for flag in _command(name).params)}
+    for flag in context.command.params:
+        if flag.name not in own and context.get_parameter_source(flag.name or "") is ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"{flag.get_error_hint(context)} does not apply to {name}")

@@ -10,7 +10,8 @@ import msgspec
 from streamproc.bloblang import Mapping, MappingError
 from streamproc.bloblang.mapping import Run
 from streamproc.bloblang.values import DELETED, NOTHING
-from streamproc.cli.options import Options, plugin_options, policy_option
+from streamproc.cli.flags import ENV_FILE, PATH, PLUGINS, POLICY, with_options
+from streamproc.cli.options import Options
 from streamproc.config.diagnostics import Report, Source
 from streamproc.core import json
 from streamproc.core.errors import FatalError, Undeliverable
@@ -21,8 +22,8 @@ from streamproc.unittests.sources import compile_mapping, read_source
 
 @click.command("blobl")
 @click.argument("text", metavar="[MAPPING]", required=False)
-@click.option("-f", "--file", type=click.Path(path_type=Path, readable=False), help="Read the mapping from a file.")
-@click.option("-r", "--raw", is_flag=True, help="`this` is the line as bytes, not parsed as JSON.")
+@click.option("-f", "--file", type=PATH, metavar="FILE", help="Read the mapping from a file.")
+@click.option("-r", "--raw", is_flag=True, help="Take each line as bytes, not as JSON.")
 @click.option("-p", "--pretty", is_flag=True, help="Indent results that are JSON.")
 @click.option(
     "--max-token-length",
@@ -30,10 +31,10 @@ from streamproc.unittests.sources import compile_mapping, read_source
     type=click.IntRange(1, 2**40),
     default=128 * 2**20,
     metavar="BYTES",
-    help="The longest line. Default: 128 MiB.",
+    show_default=True,
+    help="The longest line.",
 )
-@policy_option
-@plugin_options
+@with_options(ENV_FILE, POLICY, PLUGINS)
 def command(options: Options, text: str | None, file: Path | None, raw: bool, pretty: bool, longest: int) -> None:
     """Apply a Bloblang mapping to each line of stdin.
 

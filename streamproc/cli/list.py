@@ -3,7 +3,8 @@ import json
 import click
 
 from streamproc.bloblang import library
-from streamproc.cli.options import Options, plugin_options
+from streamproc.cli.flags import ENV_FILE, PLUGINS, format_flag, with_options
+from streamproc.cli.options import Options
 from streamproc.config.docstrings import summary
 from streamproc.core.registry import KINDS
 
@@ -13,10 +14,13 @@ _CALLS: dict[str, library.Kind] = {"functions": "function", "methods": "method"}
 
 @click.command("list")
 @click.argument("kinds", nargs=-1, type=click.Choice([*_PLURALS, *_CALLS]))
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", help="How to print.")
-@plugin_options
+@format_flag("text", "json")
+@with_options(ENV_FILE, PLUGINS)
 def command(options: Options, kinds: tuple[str, ...], form: str) -> None:
-    """List the components, or Bloblang's functions and methods, those of plugins included."""
+    """List components, or Bloblang's functions and methods.
+
+    Those of plugins are included. With no kind named, every component is listed.
+    """
     registry = options.loader.registry
     broken: list[Exception] = []
     listed = {

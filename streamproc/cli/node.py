@@ -2,15 +2,11 @@ from typing import Any
 
 import click
 
-from streamproc.cli.options import Options, data_dir_option, plugin_options, policy_option
+from streamproc.cli.flags import DATA_DIR, ENV_FILE, PLUGINS, POLICY, log_level_flag, with_options
+from streamproc.cli.options import Options
 from streamproc.cli.process import run_process
 from streamproc.config.cluster import DASK, DEFAULT_PORT, Address, is_loopback
-from streamproc.config.model import Logger
-from streamproc.core.clock import Clock
-from streamproc.core.errors import FatalError
-from streamproc.core.log import LEVELS
 from streamproc.core.stop import Stop
-from streamproc.engine.logs import open_log
 
 _FILE = click.Path(exists=True, dir_okay=False)
 
@@ -33,8 +29,16 @@ def _address(context: click.Context, parameter: click.Parameter, text: str) -> A
     help="The address of the scheduler.",
 )
 @click.option("--scheduler", "runs_scheduler", is_flag=True, help="Also run the scheduler, at that address.")
-@click.option("--host", help="Where the worker listens. Default: the interface that leads to the scheduler.")
-@click.option("--port", type=click.IntRange(0, 65535), default=0, help="The worker's port. Default: any free one.")
+@click.option(
+    "--host", metavar="HOST", help="Where the worker listens.  [default: the interface that leads to the scheduler]"
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=0,
+    metavar="PORT",
+    help="The worker's port; by default, any free one.",
+)
 @click.option("--tls-ca", type=_FILE, help="The cluster's authority, as PEM.")
 @click.option("--tls-cert", type=_FILE, help="This node's certificate, signed by that authority.")
 @click.option("--tls-key", type=_FILE, help="Its private key.")
@@ -46,24 +50,21 @@ def _address(context: click.Context, parameter: click.Parameter, text: str) -> A
     metavar="SECONDS",
     help="How long to wait for the scheduler.",
 )
-@data_dir_option
-@policy_option
-@plugin_options
+@with_options(ENV_FILE, POLICY, PLUGINS, DATA_DIR, log_level_flag(help="The least severe level that is logged."))
 def command(
     options: Options, cluster: Address, tls_ca: str | None, tls_cert: str | None, tls_key: str | None, **settings: Any
 ) -> None:
-    """Run a Dask worker called NAME, on which configs can place components with `remote`.
+    """Run a worker on which configs can place components.
 
-    Whoever can connect to a cluster can run any code on it, so anything but loopback needs mutual TLS.
+    It is a Dask worker, which `remote` finds by NAME. Whoever can connect to a cluster can run any code on it, so
+    anything but loopback needs mutual TLS.
     """
     files = tls_ca, tls_cert, tls_key
     _check_security(cluster, settings["host"], files)
-    if not DASK.is_installed:
-        raise FatalError(f"a node needs the {DASK.name} extra: {DASK.remedy}")
+    DASK.require("a node")
     if is_loopback(cluster.host):
         settings["host"] = settings["host"] or cluster.host
-    loader, log, stop = options.loader, open_log(Logger(), Clock()), Stop()
-    log.logger.setLevel(LEVELS.get(options.log_level or "", LEVELS["INFO"]))
+    loader, log, stop = options.loader, options.open_log("INFO"), Stop()
 
     async def serve() -> None:
         # Imported once logging is set up, or Dask would add a handler of its own.

@@ -2,11 +2,16 @@
 
 import csv
 import io
+import os
+import sys
 import unicodedata
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+import click
+
 from streamproc.core import json
+from streamproc.core.errors import FatalError
 from streamproc.core.values import Value
 
 Page: TypeAlias = Sequence[dict[str, Value]]
@@ -58,6 +63,17 @@ PRINTERS: dict[str, Callable[[Sequence[str]], Printer]] = {
     "json": lambda columns: json.encode_lines,
     "csv": Csv,
 }
+
+
+def write(data: bytes) -> None:
+    try:
+        click.echo(data, nl=False)
+    except BrokenPipeError:
+        # The reader has seen enough, as with `| head`. Nothing may be left for Python to flush at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise click.exceptions.Exit from None
+    except OSError as error:
+        raise FatalError(f"cannot write to stdout: {error.strerror}") from None
 
 
 def visible(text: str) -> str:

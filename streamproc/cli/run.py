@@ -2,7 +2,8 @@ from pathlib import Path
 
 import click
 
-from streamproc.cli.options import Options, config_options, watch_option
+from streamproc.cli.flags import PATH, RUNNING, WATCH, with_options
+from streamproc.cli.options import Options
 from streamproc.cli.process import run_process
 from streamproc.cli.progress import progress_display
 from streamproc.cli.watching import Watcher
@@ -10,11 +11,13 @@ from streamproc.server.standalone import StandaloneJob
 
 
 @click.command("run")
-@click.argument("file", type=click.Path(path_type=Path, readable=False), required=False)
-@watch_option
-@config_options
+@click.argument("file", type=PATH, required=False)
+@with_options(*RUNNING, WATCH)
 def command(options: Options, file: Path | None) -> None:
-    """Run a config. With no input or output in it, stdin and stdout are used."""
+    """Run a config.
+
+    With no input or output in it, stdin and stdout are used.
+    """
     if file and options.config:
         raise click.UsageError("name the config once: as FILE, or with -c")
     options.config = file or options.config

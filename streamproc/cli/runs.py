@@ -1,14 +1,16 @@
 import asyncio
-import json
 from dataclasses import asdict
+from datetime import tzinfo
 
 import click
 
-from streamproc.cli.options import Options, config_options
+from streamproc.cli.flags import DATA_DIR, LOADING, STATE, format_flag, with_options
+from streamproc.cli.options import Options
+from streamproc.cli.rows import PRINTERS, write
 from streamproc.core.durations import format_duration
 from streamproc.core.errors import FatalError
 from streamproc.core.fields import walk
-from streamproc.core.values import NANOS, Timestamp
+from streamproc.core.values import NANOS, Timestamp, Value
 from streamproc.inputs.scheduled import ScheduledInput
 from streamproc.store.database import open_database
 from streamproc.store.postgres import require_extra
@@ -16,33 +18,30 @@ from streamproc.store.postgres.url import StateUrl
 from streamproc.store.schedules import RunRecord, recent_runs
 
 _TIMES = ("window_start", "window_end", "started", "finished")
+_BRIEF = ("schedule", "kind", "window_start", "window_end", "attempt", "status", "messages", "took", "error")
 
 
 @click.command("runs")
-@click.option("--count", type=click.IntRange(1), default=20, show_default=True, help="How many to list.")
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", help="How to print.")
-@config_options
+@click.option("--count", type=click.IntRange(1), default=20, show_default=True, metavar="N", help="How many to list.")
+@format_flag(*PRINTERS)
+@with_options(*LOADING, DATA_DIR, STATE)
 def command(options: Options, count: int, form: str) -> None:
-    """List the recent runs of a config's scheduled inputs, oldest first."""
+    """List the recent runs of a config's schedules.
+
+    The oldest comes first.
+    """
+    options.require_config()
     schedules = {part.state_name: part for part in walk(options.load()) if isinstance(part, ScheduledInput)}
     if not schedules:
         raise FatalError("the config has no scheduled input")
     place, records = _recent(options, list(schedules), count)
-    rows = []
-    for record in records:
-        row, zone = asdict(record), schedules[record.schedule].zone
-        rows.append(row | {name: str(Timestamp(row[name], zone)) for name in _TIMES if row[name] is not None})
-    if not rows:
+    if not records:
         hint = "" if all(each.label for each in schedules.values()) else "; only a schedule with a label keeps any"
         click.echo(f"no runs in {place}{hint}", err=True)
-    elif form == "json":
-        click.echo("\n".join(map(json.dumps, rows)))
-    else:
-        columns = ["schedule", "kind", "window_start", "window_end", "attempt", "status", "messages", "took", "error"]
-        for row, record in zip(rows, records, strict=True):
-            took = None if record.finished is None else max(0, record.finished - record.started) / NANOS
-            row["took"] = "" if took is None else format_duration(round(took, 3))
-        _print_table([[name.upper() for name in columns], *([str(row[name]) for name in columns] for row in rows)])
+        return
+    as_row = _in_brief if form == "table" else _in_full
+    rows = [as_row(record, schedules[record.schedule].zone) for record in records]
+    write(PRINTERS[form](list(rows[0]))(rows))
 
 
 def _recent(options: Options, names: list[str], count: int) -> tuple[str, list[RunRecord]]:
@@ -59,8 +58,13 @@ def _recent(options: Options, names: list[str], count: int) -> tuple[str, list[R
         return str(options.data_dir), recent_runs(database, names, count)
 
 
-def _print_table(rows: list[list[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-        click.echo("".join(char if char.isprintable() else " " for char in line))
+def _in_full(record: RunRecord, zone: tzinfo) -> dict[str, Value]:
+    row = asdict(record)
+    return row | {name: str(Timestamp(row[name], zone)) for name in _TIMES if row[name] is not None}
+
+
+def _in_brief(record: RunRecord, zone: tzinfo) -> dict[str, Value]:
+    row = _in_full(record, zone) | {"took": ""}
+    if record.finished is not None:
+        row["took"] = format_duration(round(max(0, record.finished - record.started) / NANOS, 3))
+    return {name.upper(): row[name] for name in _BRIEF}

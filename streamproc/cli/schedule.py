@@ -6,7 +6,8 @@ from itertools import islice
 
 import click
 
-from streamproc.cli.options import Options, config_options
+from streamproc.cli.flags import LOADING, format_flag, with_options
+from streamproc.cli.options import Options
 from streamproc.cli.times import Moment
 from streamproc.config.model import Config
 from streamproc.core.clock import Clock
@@ -24,13 +25,14 @@ from streamproc.schedule import Cadence, Calendar, Schedule, Time
     type=Moment(),
     help="Show a pipeline that first starts then; by default, now. Without an offset, it is in the schedule's zone.",
 )
-@click.option("--count", type=click.IntRange(min=1), default=10, show_default=True, help="Ticks for each schedule.")
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", help="How to print.")
-@config_options
+@click.option(
+    "--count", type=click.IntRange(min=1), default=10, show_default=True, metavar="N", help="Ticks for each schedule."
+)
+@format_flag("text", "json")
+@with_options(*LOADING)
 def command(options: Options, start: Time | None, count: int, form: str) -> None:
-    """Show the coming ticks of a config's schedules, without running it."""
-    if options.config is None and not options.overrides:
-        raise click.UsageError("name a config with -c FILE")
+    """Show the coming ticks of a config's schedules."""
+    options.require_config()
     found = list(_schedules(options.load()))
     if not found:
         raise FatalError('the config has no schedule: wrap an input, processors or an output in "scheduled"')

@@ -2,12 +2,13 @@ import json
 
 import click
 
-from streamproc.cli.options import Options, plugin_options
+from streamproc.cli.flags import ENV_FILE, PLUGINS, with_options
+from streamproc.cli.options import Options
 from streamproc.config.schema import config_schema
 
 
 @click.command("schema")
-@plugin_options
+@with_options(ENV_FILE, PLUGINS)
 def command(options: Options) -> None:
     """Print the JSON Schema of a config, plugins included."""
     registry = options.loader.registry

@@ -1,4 +1,3 @@
-import os
 import resource
 import secrets
 from contextlib import suppress
@@ -7,7 +6,8 @@ from pathlib import Path
 
 import click
 
-from streamproc.cli.options import Options, config_options, watch_option
+from streamproc.cli.flags import PATH, RUNNING, watch_flag, with_options
+from streamproc.cli.options import Options
 from streamproc.cli.process import run_process
 from streamproc.config.model import Config
 from streamproc.config.service import ADDRESS_VARIABLE, Address, Http
@@ -19,22 +19,19 @@ from streamproc.engine.logs import open_log
 from streamproc.store.postgres import require_extra
 from streamproc.store.postgres.url import StateUrl
 
-_FILE = click.Path(path_type=Path, readable=False)
-
 
 @click.command("serve")
-@click.argument("folder", metavar="DIR", type=_FILE)
+@click.argument("folder", metavar="DIR", type=PATH)
 @click.option(
     "--address",
     type=Address,
     metavar="HOST:PORT",
-    help=f"Where to listen. Default: http.address, {ADDRESS_VARIABLE}, or 127.0.0.1:4195.",
+    help=f"Where to listen.  [default: http.address, {ADDRESS_VARIABLE}, or 127.0.0.1:4195]",
 )
-@click.option("--tokens", type=_FILE, metavar="FILE", help="A YAML map from token to viewer, editor or admin.")
-@click.option("--tls-cert", type=_FILE, metavar="FILE", help="A PEM certificate, with which to serve HTTPS.")
-@click.option("--tls-key", type=_FILE, metavar="FILE", help="The PEM file of its private key.")
-@watch_option
-@config_options
+@click.option("--tokens", type=PATH, metavar="FILE", help="A YAML map from token to viewer, editor or admin.")
+@click.option("--tls-cert", type=PATH, metavar="FILE", help="A PEM certificate, with which to serve HTTPS.")
+@click.option("--tls-key", type=PATH, metavar="FILE", help="The PEM file of its private key.")
+@with_options(*RUNNING, watch_flag(help="Accepted as in Bento: DIR is always watched."))
 def command(
     options: Options,
     folder: Path,
@@ -43,10 +40,10 @@ def command(
     tls_cert: Path | None,
     tls_key: Path | None,
 ) -> None:
-    """Run each YAML file in DIR as a pipeline, with an API and an editor (alias: streams).
+    """Run a folder of pipelines, with an API and an editor.
 
-    The config given with -c holds what they share: http, logger, metrics and resources. Without --tokens, an admin
-    token is made, and a login link is printed.
+    Each YAML file in DIR is a pipeline. The config given with -c holds what they share: http, logger, metrics and
+    resources. Without --tokens, an admin token is made, and a login link is printed. Alias: streams.
     """
     # These load aiohttp, which `streamproc --help` should not wait for.
     from streamproc.server.serve.access import Role, Tokens, read_tokens
@@ -71,19 +68,8 @@ def command(
             click.echo(f"Log in at {url}/#token={fresh}", err=True)
 
     _prepare(folder)
-    policy = os.environ.get("STREAMPROC_POLICY")
-    own = [
-        tokens,
-        tls_key,
-        options.config,
-        policy,
-        *options.policies,
-        *options.env_files,
-        *options.loader.resource_files,
-    ]
-    server = Server(
-        general, Folder(folder, map(Path, filter(None, own)), context.log), loader, known, context, announce
-    )
+    own = [tokens, tls_key, options.config, *options.policies, *options.env_files, *options.loader.resource_files]
+    server = Server(general, Folder(folder, filter(None, own), context.log), loader, known, context, announce)
     run_process(server.run, server.stop, context.log)
 
 

@@ -1,46 +1,29 @@
 import asyncio
 from collections import Counter
 from textwrap import indent
-from typing import Any
 
 import click
 
-from streamproc.cli.options import Options, config_options
-from streamproc.cli.paths import config_files
+from streamproc.cli.flags import CONFIG, ENV_FILE, PATTERN, PLUGINS, POLICY, RESOURCES, log_level_flag, with_options
+from streamproc.cli.options import Options
 from streamproc.config.diagnostics import Report
-from streamproc.config.model import Logger
-from streamproc.core.clock import Clock
 from streamproc.core.errors import FatalError
-from streamproc.core.log import LEVELS
-from streamproc.engine.logs import open_log
 from streamproc.unittests.execution import run_test
 from streamproc.unittests.suite import read_tests, with_companions
 
 _COLOURS = {"-": "red", "+": "green"}
+_LOG_LEVEL = log_level_flag("--log", help="Show what the processors log, from this level up.")
 
 
 @click.command("test")
-@click.argument("paths", nargs=-1, type=click.Path(readable=False))
-@click.option(
-    "--log",
-    "level",
-    type=click.Choice([*LEVELS, "ALL", "OFF", "NONE"], case_sensitive=False),
-    metavar="LEVEL",
-    help="Show what the processors log, from this level up.",
-)
-@config_options
-def command(options: Options, paths: tuple[str, ...], level: Any) -> None:
+@click.argument("paths", nargs=-1, type=PATTERN)
+@with_options(CONFIG, RESOURCES, ENV_FILE, POLICY, PLUGINS, _LOG_LEVEL)
+def command(options: Options, paths: tuple[str, ...]) -> None:
     """Run the unit tests of configs.
 
     PATHS are files, folders or globs. The status is 1 if a test fails, has a mistake in it, or none is found.
     """
-    if options.overrides:
-        raise click.UsageError("--set does not apply to tests; give a test mocks or an environment")
-    files = config_files([*paths, *([str(options.config)] if options.config else [])])
-    if not files:
-        raise click.UsageError("name a file, folder or glob to test")
-    level = level or options.log_level or "OFF"
-    log = open_log(Logger(level=level), Clock())
+    files, log = options.configs_in(paths), options.open_log("OFF")
     counts: Counter[str] = Counter()
     for file in with_companions(files):
         report = Report()

@@ -2,23 +2,21 @@ import json
 
 import click
 
-from streamproc.cli.options import Options, config_options
-from streamproc.cli.paths import config_files
+from streamproc.cli.flags import LOADING, PATTERN, format_flag, with_options
+from streamproc.cli.options import Options
 from streamproc.unittests.suite import check_file
 
 
 @click.command("validate")
-@click.argument("paths", nargs=-1, type=click.Path(readable=False))
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", help="How to print.")
-@config_options
+@click.argument("paths", nargs=-1, type=PATTERN)
+@format_flag("text", "json")
+@with_options(*LOADING)
 def command(options: Options, paths: tuple[str, ...], form: str) -> None:
-    """Check configs and their unit tests without running them (alias: lint).
+    """Check configs and their unit tests, without running them.
 
-    PATHS are files, folders or globs. The status is 1 if there are errors, and 0 on warnings alone.
+    PATHS are files, folders or globs. The status is 1 if there are errors, and 0 on warnings alone. Alias: lint.
     """
-    files = config_files([*paths, *([str(options.config)] if options.config else [])])
-    if not files:
-        raise click.UsageError("name a file, folder or glob to check")
+    files = options.configs_in(paths)
     # A resource file is checked with each config, whose own resources it may name, and its problems are shown once.
     shared = {file.resolve() for file in options.loader.resource_files}
     configs = [file for file in files if file.resolve() not in shared] or files

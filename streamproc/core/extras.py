@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from typing import NamedTuple
 
+from streamproc.core.errors import FatalError
 from streamproc.core.fields import Problem
 
 
@@ -22,5 +23,11 @@ class Extra(NamedTuple):
         return f"pip install 'streamproc[{self.name}]'"
 
     def problems(self, user: str, field: str = "") -> Iterable[Problem]:
+        """For what a config names, so that `validate` reports it."""
         if not self.is_installed:
             yield Problem(f"{user} needs the {self.name} extra, which is not installed", field, self.remedy)
+
+    def require(self, user: str) -> None:
+        """For what a config does not name, such as a command or a flag. Raises `FatalError`."""
+        for problem in self.problems(user):
+            raise FatalError(f"{problem.message}: {problem.hint}")

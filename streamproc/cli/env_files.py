@@ -1,0 +1,29 @@
+"""Files of variables, in the dotenv format."""
+
+from pathlib import Path
+
+from streamproc.core.errors import FatalError, describe
+
+
+def read_env_file(path: Path) -> dict[str, str]:
+    """No error quotes the file, which may hold secrets."""
+    from dotenv.parser import parse_stream
+
+    try:
+        with path.open(encoding="utf-8-sig") as stream:
+            lines = list(parse_stream(stream))
+    except UnicodeDecodeError:
+        raise _unreadable(path, "it is not UTF-8 text; save it with the encoding UTF-8") from None
+    except OSError as error:
+        raise _unreadable(path, describe(error).removeprefix(f"{path}: ")) from None
+    for line in lines:
+        if line.error or "\0" in line.original.string or "=" in (line.key or ""):
+            # The parser counts the empty lines before a line as part of it.
+            text = line.original.string
+            number = line.original.line + text.count("\n", 0, len(text) - len(text.lstrip()))
+            raise _unreadable(path, f"line {number} is not NAME=value, or has an unclosed quote")
+    return {line.key: line.value for line in lines if line.key and line.value is not None}
+
+
+def _unreadable(path: Path, reason: str) -> FatalError:
+    return FatalError(f"cannot read the env file {path}: {reason}")
