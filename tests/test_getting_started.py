@@ -115,7 +115,9 @@ def test_polling_misses_no_row_across_a_stop_and_a_kill(postgres, monkeypatch): 
 def test_logs_reach_the_webhook_as_one_request_with_a_row_for_each_service():
     address = f"127.0.0.1:{free_port()}"
     line = blocks("sh")[0].split("'")[1]
-    body = f'{line}\n{{"service": "mail", "level": "info"}}\r\n\r\nnot JSON\n{{"service": "mail"}}\n'.encode()
+    body = (
+        line.encode() + b'\n{"service": "mail", "level": "info"}\r\n\r\nnot JSON\n"text"\n\xff\n{"service": "mail"}\n'
+    )
 
     async def scenario():
         async with serve() as hook:
@@ -133,5 +135,5 @@ def test_logs_reach_the_webhook_as_one_request_with_a_row_for_each_service():
     assert json.loads(hook.bodies[0]) == [
         shown,
         shown | {"service": "mail", "lines": 2, "errors": 0},
-        shown | {"service": "unreadable", "errors": 0},
+        shown | {"service": "unreadable", "lines": 3, "errors": 0},
     ]
