@@ -1,8 +1,7 @@
 """Text with `${! expression }` in it. `${{! text }}` stands for the literal `${! text }`."""
 
 import re
-from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from streamproc.bloblang.errors import blame
 from streamproc.core import json
@@ -60,10 +59,6 @@ class Interpolation(Parsed):
         if self._compiled:
             self.warnings, self.calls = self._compiled.warnings, self._compiled.calls
             self.keeps_state = self._compiled.keeps_state
-
-    @classmethod
-    def parse(cls, text: str, folder: Path | None = None) -> Self:
-        return cls(text)
 
     def bind(self, scope: Scope) -> "BoundInterpolation":
         if compiled := self._compiled:

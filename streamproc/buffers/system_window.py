@@ -5,8 +5,7 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import count
-from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from streamproc.bloblang.times.instants import DAY, from_seconds, read_rfc3339
 from streamproc.bloblang.values import is_number, mismatch
@@ -34,10 +33,6 @@ class Offset(Parsed):
         self.source = source
         sign = source[:1] if source[:1] in "+-" else ""
         self.seconds = parse_duration(source.removeprefix(sign) or "0") * (-1 if sign == "-" else 1)
-
-    @classmethod
-    def parse(cls, text: str, folder: Path | None = None) -> Self:
-        return cls(text)
 
 
 class SystemWindow(Buffer, name="system_window"):

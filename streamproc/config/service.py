@@ -5,8 +5,7 @@ from base64 import b64decode
 from collections.abc import Iterable
 from dataclasses import field
 from itertools import pairwise
-from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal
 
 from streamproc.bloblang import Mapping
 from streamproc.core.errors import FatalError
@@ -28,10 +27,6 @@ class Address(Parsed):
             raise ValueError("expected a host and a port, such as 127.0.0.1:8080")
         self.host = host.strip("[]") or "0.0.0.0"
         self.port = int(port or 0)
-
-    @classmethod
-    def parse(cls, text: str, folder: Path | None = None) -> Self:
-        return cls(text)
 
     def or_service_wide(self) -> "Address":
         try:

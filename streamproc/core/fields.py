@@ -65,10 +65,13 @@ class Parsed:
     keeps_state = False
     """Whether a result can depend on the messages before, as with `counter()` or a cache."""
 
+    def __init__(self, source: str) -> None:
+        self.source = source
+
     @classmethod
     def parse(cls, text: str, folder: Path | None = None) -> Self:
-        """Raise `TextError`, or a plain `ValueError`. Files that the text names are relative to `folder`."""
-        raise NotImplementedError
+        """Raises `TextError`, or a plain `ValueError`. Files that the text names are relative to `folder`."""
+        return cls(text)
 
 
 class Secret(str):

@@ -1,7 +1,6 @@
 """Users' regular expressions. RE2 has Bento's syntax, and takes linear time whatever the pattern."""
 
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from streamproc.core.fields import Parsed
 
@@ -19,10 +18,6 @@ class Regex(Parsed):
         except re2.error as error:
             reason = error.args[0]
             raise ValueError(reason.decode(errors="replace") if isinstance(reason, bytes) else reason) from None
-
-    @classmethod
-    def parse(cls, text: str, folder: Path | None = None) -> Self:
-        return cls(text)
 
     def is_in(self, text: str) -> bool:
         """Whether it matches anywhere in `text`."""

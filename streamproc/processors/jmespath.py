@@ -1,5 +1,4 @@
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import jmespath
 from jmespath.exceptions import JMESPathError
@@ -32,10 +31,6 @@ class JmespathQuery(Parsed):
             raise ValueError(str(error).splitlines()[0].removesuffix(", for expression:").rstrip(":")) from None
         except RecursionError:
             raise ValueError("it is nested too deeply") from None
-
-    @classmethod
-    def parse(cls, text: str, folder: Path | None = None) -> Self:
-        return cls(text)
 
 
 def _check_calls(node: Any) -> None:

@@ -1,6 +1,4 @@
 import re
-from pathlib import Path
-from typing import Self
 
 import jq
 
@@ -29,10 +27,6 @@ class JqQuery(Parsed):
             self._program = jq.compile(_FRAME % source)
         except ValueError as error:
             raise ValueError(re.sub(r"^jq: error: |<top-level>, |:$", "", str(error).splitlines()[0])) from None
-
-    @classmethod
-    def parse(cls, text: str, folder: Path | None = None) -> Self:
-        return cls(text)
 
     def results(self, value: Value, metadata: dict[str, Value]) -> list[Value]:
         for text in self._program.input_text(json.encode([metadata, value]).decode()):

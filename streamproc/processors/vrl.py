@@ -4,8 +4,7 @@ import re
 import sys
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from pathlib import Path
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import msgspec
 
@@ -54,10 +53,6 @@ class VrlProgram(Parsed):
                 if not (isinstance(error, ValueError) or _is_panic(error)):
                     raise
                 raise _diagnosed(str(error), source) from None
-
-    @classmethod
-    def parse(cls, text: str, folder: Path | None = None) -> Self:
-        return cls(text)
 
     def run(self, event: Value) -> Outcome:
         """The event as the program leaves it, or `DELETED`."""

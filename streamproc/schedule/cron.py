@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date, tzinfo
 from functools import cache
-from pathlib import Path
-from typing import Self, TypeVar
+from typing import TypeVar
 
 from streamproc.core.errors import Remark, TextError, did_you_mean
 from streamproc.core.fields import Parsed, Problem
@@ -41,10 +40,6 @@ class Cron(Parsed):
         self._months = self._values(4, MONTH)
         readers = {3: days_of_month, 5: days_of_week}
         self._day_fields = [self._terms(n, read) for n, read in readers.items() if self._fields[n] not in ANY]
-
-    @classmethod
-    def parse(cls, text: str, folder: Path | None = None) -> Self:
-        return cls(text)
 
     def _terms(self, index: int, read: Callable[[str], _Term]) -> list[_Term]:
         try:

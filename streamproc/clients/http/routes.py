@@ -1,8 +1,6 @@
 """The paths of a server, as a config spells them."""
 
 import re
-from pathlib import Path
-from typing import Self
 
 from streamproc.core.fields import Parsed
 from streamproc.core.regex import Regex
@@ -29,10 +27,6 @@ class Route(Parsed):
             groups = [f"(?P<p{number}>{pattern or '[^/]+'})" for number, pattern in enumerate(patterns)]
             whole = "".join(re.escape(text) + group for text, group in zip(texts, [*groups, ""], strict=True))
             self._regex = Regex(whole if self._takes_below else whole + "$").compiled
-
-    @classmethod
-    def parse(cls, text: str, folder: Path | None = None) -> Self:
-        return cls(text)
 
     def match(self, path: str) -> dict[str, str] | None:
         """The parameters in `path`, or None if it is not this route."""

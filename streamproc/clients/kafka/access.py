@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 from streamproc.core.fields import Parsed
 from streamproc.core.tls import TLS
@@ -30,10 +29,6 @@ class Addresses(Parsed):
     def __init__(self, source: str) -> None:
         self.source = source
         self.pairs = [self._pair(address) for address in comma_separated(source)]
-
-    @classmethod
-    def parse(cls, text: str, folder: Path | None = None) -> Self:
-        return cls(text)
 
     @staticmethod
     def _pair(address: str) -> tuple[str, int]:

@@ -1,8 +1,6 @@
 """Amounts of data, as a config spells them."""
 
 import re
-from pathlib import Path
-from typing import Self
 
 from streamproc.core.fields import Parsed
 
@@ -21,7 +19,3 @@ class ByteSize(Parsed):
         self.bytes = int(float(number) * (1024 if binary else 1000) ** " kmg".index((prefix or " ").lower()))
         if not 0 < self.bytes < 2**31:
             raise ValueError("expected at least 1 byte and less than 2GiB")
-
-    @classmethod
-    def parse(cls, text: str, folder: Path | None = None) -> Self:
-        return cls(text)

@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Callable
-from pathlib import Path
-from typing import Self
 
 from streamproc.core.errors import Remark, TextError
 from streamproc.core.fields import Parsed
@@ -38,10 +36,6 @@ class StreamName(Parsed):
                 raise TextError(Remark("a brace must enclose the name of a field", *special.span(), "write {service}"))
         self._parts.append(Interpolation(source[done:]) if done else whole)
         self.constant = None if done or whole.constant is None else normalised(whole.constant)
-
-    @classmethod
-    def parse(cls, text: str, folder: Path | None = None) -> Self:
-        return cls(text)
 
     def bind(self, context: Context) -> Namer:
         """A function that gives the normalised name for a message, or raises `ValueError` or `MappingError`."""
