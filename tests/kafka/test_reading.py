@@ -199,7 +199,7 @@ async def test_a_broker_that_freezes_after_the_start_is_not_an_empty_topic(kafka
     assert "could not connect" in run.error
 
 
-async def test_lag_without_progress_is_logged_and_measurable(kafka, monkeypatch):
+async def test_lag_without_progress_is_logged_as_it_grows(kafka, monkeypatch):
     monkeypatch.setattr(lag, "STALL_TIME", 0.3)
     topic = kafka.topic()
     kafka.numbers(topic, range(40))
@@ -207,14 +207,11 @@ async def test_lag_without_progress_is_logged_and_measurable(kafka, monkeypatch)
     finishing = asyncio.create_task(run.finish(fails=True))
     for waiting in 40, 80, 120, 160:
         await until(lambda waiting=waiting: f"{waiting} record(s) wait" in run.log)
-        (behind,) = lag.lags()
-        assert (behind.place, behind.records) == ((topic, 0), waiting)
-        assert behind.stalled_for >= 0.3
         kafka.numbers(topic, range(40))
     run.pipeline.stop()
     await finishing
     assert kafka.committed(topic, topic) == {0: 0}
-    assert list(lag.lags()) == []
+    assert f"nothing from {topic}:0 has been delivered" in run.log
 
 
 async def test_a_rebalance_commits_nothing_that_a_batch_holds_and_repeats_only_what_moved(kafka):

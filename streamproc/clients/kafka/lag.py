@@ -1,7 +1,6 @@
 """How far behind each open input is."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -19,8 +18,6 @@ STALL_TIME = 30.0
 
 @dataclass(frozen=True)
 class Lag:
-    context: Context
-    """That of the input, whose `component` has its label and place."""
     place: Place
     records: int
     """The offsets between what is delivered and the end."""
@@ -42,7 +39,7 @@ class _Watch:
                 if partition.lag and partition.progress.safe != partition.stop_at:
                     since[position] = self._since.get(position, now)
                     stalled_for = now - since[position]
-                lags.append(Lag(self._context, partition.place, partition.lag, stalled_for))
+                lags.append(Lag(partition.place, partition.lag, stalled_for))
         self._since = since
         return lags
 
@@ -51,20 +48,9 @@ class _Watch:
             yield Reading("kafka_lag", lag.records, {"topic": lag.place.topic, "partition": str(lag.place.partition)})
 
 
-_watches: list[_Watch] = []
-
-
-def lags() -> Iterator[Lag]:
-    """The lag of each partition that an input of this process is reading. Call it on the event loop."""
-    return (lag for watch in _watches for lag in watch.sample())
-
-
 async def watch_lag(fetcher: "Fetcher", context: Context) -> None:
     watch, logged_at = _Watch(fetcher, context), context.clock.elapsed()
-    with ExitStack() as stack:
-        _watches.append(watch)
-        stack.callback(_watches.remove, watch)
-        stack.enter_context(context.metrics.sampling(watch.readings))
+    with context.metrics.sampling(watch.readings):
         while True:
             await context.clock.sleep(STALL_TIME / 30)
             # Behind a stalled output nothing is fetched, so nothing else would show the lag grow.
