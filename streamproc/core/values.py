@@ -1,5 +1,6 @@
 """What a parsed message, or a piece of metadata, can hold."""
 
+import struct
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any, Self, TypeAlias
@@ -17,6 +18,16 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 CYCLE_YEARS, CYCLE_SECONDS = 400, 146_097 * 86_400
 """The calendar repeats after this long."""
 _EARLIEST, _LATEST = (int(datetime(year, 1, 1, tzinfo=UTC).timestamp()) for year in (2, 9999))
+_SINGLE = struct.Struct("<f")
+
+
+def shortest_single(single: float) -> float:
+    """A 32-bit float with no more digits than it takes: 0.1, not 0.10000000149011612."""
+    bits = _SINGLE.pack(single)
+    for digits in range(6, 10):
+        if _SINGLE.pack(short := float(f"{single:.{digits}g}")) == bits:
+            return short
+    return single
 
 
 def year_and_moment(unix: int, zone: tzinfo) -> tuple[int, datetime]:

@@ -1,11 +1,11 @@
 """Avro's binary encoding as values. fastavro's reader does not tell which branch of a union a value took."""
 
-import math
 import struct
 from collections.abc import Iterator
 from fractions import Fraction
 
 from streamproc.clients.formats.avro_schema import DECIMALS, INSTANTS, TIMES_OF_DAY, AvroSchema, Style, Type
+from streamproc.core.values import shortest_single
 from streamproc.plugin import Timestamp, Value
 
 _MOST_EMPTY_ITEMS = 100_000
@@ -45,7 +45,7 @@ class Reader:
             case "double":
                 return _DOUBLE.unpack(self._take(8))[0]
             case "float":
-                return _shortest(self._take(4))
+                return shortest_single(_FLOAT.unpack(self._take(4))[0])
             case "boolean":
                 if (byte := self._take(1)[0]) > 1:
                     raise ValueError(f"byte {self._position} is not a boolean")
@@ -105,13 +105,3 @@ class Reader:
         if size < 0 or self._position > len(self._data):
             raise ValueError("it ends too soon, or was written with another schema")
         return self._data[start : self._position]
-
-
-def _shortest(data: bytes) -> float:
-    """A 32-bit float with no more digits than it takes: 0.1, not 0.10000000149011612."""
-    exact: float = _FLOAT.unpack(data)[0]
-    if math.isfinite(exact) and abs(exact) < 3.4e38:
-        for digits in range(6, 10):
-            if _FLOAT.pack(short := float(f"{exact:.{digits}g}")) == data:
-                return short
-    return exact

@@ -2,14 +2,13 @@
 
 import base64
 import math
-import struct
 from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, TypeAlias
 
 from streamproc.core import json
-from streamproc.core.values import Value
+from streamproc.core.values import Value, shortest_single
 
 Row: TypeAlias = dict[str, Value]
 _Convert: TypeAlias = Callable[[Any], Value]
@@ -95,11 +94,7 @@ def _finite(number: float) -> float | None:
 
 
 def _single(number: float) -> float | None:
-    """The shortest decimal that is this 32-bit float: 0.1, not 0.10000000149011612."""
-    for digits in range(6, 9):
-        if struct.pack("f", short := float(f"{number:.{digits}g}")) == struct.pack("f", number):
-            return _finite(short)
-    return _finite(float(f"{number:.9g}"))
+    return _finite(shortest_single(number))
 
 
 def _by_value(value: Any) -> Value:
