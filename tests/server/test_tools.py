@@ -135,6 +135,13 @@ async def test_a_viewer_learns_no_variable_and_no_path(monkeypatch):
     assert "reading a variable is disabled" in answers[0][1]["error"]
 
 
+async def test_a_preview_refuses_a_body_over_its_limit():
+    async with api() as ask:
+        for tool in "query", "promql", "function":
+            status, answer = await ask(tool, b" " * (limits.BYTES + 1))
+            assert (status, answer["error"]) == (413, "the request is larger than 4,194,304 bytes")
+
+
 async def test_a_schedule_shows_its_coming_runs_or_what_is_wrong():
     fields = {"cron": "0 9 * * *", "timezone": "Europe/Berlin", "delay": "1m", "max_runs": 2}
     async with api() as ask:
