@@ -76,7 +76,10 @@ def owner_key(*parts: object) -> str:
 
 
 def flow_of(config: Settings) -> object:
-    """What a pipeline reads, does and writes, as plain data. It stands in for the label that a schedule lacks."""
+    """What a pipeline reads, does and writes, as plain data. It stands in for the label that a schedule lacks.
+
+    Its hash is stored with the rows, and covers the names of config classes: renaming one orphans those rows.
+    """
     return [_plain(getattr(config, part, None)) for part in _FLOW]
 
 
