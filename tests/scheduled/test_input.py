@@ -32,6 +32,14 @@ def test_first_run_is_at_once_and_windows_meet():
     assert not Path(".streamproc").exists()
 
 
+def test_the_log_says_what_a_schedule_begins_with():
+    hourly = config("cron: '@hourly', delay: 10s, timezone: Europe/Berlin, catch_up: all, max_runs: 1")
+    assert "the next run is at 2027-01-04T11:00:10+01:00" in run(hourly, clock=at(minutes=59)).log
+    assert "catching up from 2027-01-04T11:00:00+01:00" in run(hourly, clock=at(hours=5)).log
+    at_once = run(config("every: 5m, max_runs: 1", label="")).log
+    assert "next run" not in at_once and "catching up" not in at_once
+
+
 def test_messages_carry_the_run_in_the_schedules_zone():
     [message] = run(
         config("cron: '0 30 10 * * *', timezone: Europe/Berlin, max_runs: 1", "{numbers: {count: 1}}")

@@ -33,6 +33,7 @@ async def run_on_schedule(schedule: Scheduled, child: Input, context: Context, s
         if not context.stop.requested:
             async with context.stop.interrupting():
                 await runner.find_position()
+                runner.announce()
         with context.metrics.sampling(runner.readings), runner.board.showing(schedule.state_name, runner):
             await runner.run()
 
@@ -82,6 +83,17 @@ class _Runner:
             self._plan.fall_in_with(self._saved, self._now())
         self._done_until = self._plan.position.floor
         await self._note_progress(self._saved)
+
+    def announce(self) -> None:
+        """Until its first run, a schedule would otherwise look like a process that hangs."""
+        window = self._plan.next_window(self._now())
+        if window is None or self._context.backfill or self._context.run:
+            return
+        zone, moment = self._schedule.zone, window.end + nanos(self._schedule.delay)
+        if moment > self._now():
+            self._context.log.info(f"the next run is at {Timestamp(moment, zone)}")
+        elif self._schedule.catch_up != "none" and self._plan.position.last is not None:
+            self._context.log.info(f"catching up from {Timestamp(window.start, zone)}")
 
     def _plan_from(self, saved: Position | None) -> Plan:
         if self._context.backfill:
