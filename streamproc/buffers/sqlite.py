@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from streamproc.core.buffer import Buffer
+from streamproc.core.errors import Undeliverable
 from streamproc.core.processor import attach_processors
 from streamproc.core.sink import Sink
 from streamproc.core.tasks import in_background
@@ -45,6 +46,12 @@ class Sqlite(Buffer, name="sqlite"):
                     attach_processors(self.pre_processors, context, store) as front,
                 ):
                     yield front
+            except Undeliverable:
+                context.log.error(
+                    f"what was not delivered remains in {self.path}, so the next run may fail in the same way; "
+                    "give the output a fallback, or drop such messages in pipeline.processors"
+                )
+                raise
             finally:
                 shelf.tidy()
             if backlog.count():

@@ -38,6 +38,14 @@ def test_what_a_dead_output_never_took_stays_on_disk():
     assert run(NOTHING_NEW).values == [2, 3]
 
 
+def test_a_message_that_would_end_every_run_is_logged_with_a_way_out():
+    Path("1").mkdir()
+    file = "{file: {path: '${! this }'}}"
+    for source in "input: {numbers: {count: 1}}\n" + BUFFER, NOTHING_NEW:
+        assert "remains in data/b.db, so the next run may fail" in run(f"{source}output: {file}", fails=True).log
+    assert run(NOTHING_NEW + f"output: {{fallback: [{file}, {{collect: {{}}}}]}}").values == [1]
+
+
 def test_null_payloads_errors_and_the_types_of_metadata_survive():
     times = [Timestamp(1, ZoneInfo("Europe/Paris")), Timestamp(10**19, timezone(timedelta(hours=-3)))]
     meta = {
