@@ -41,6 +41,7 @@ def test_set_env_file_and_log_level():
         (["--set", "input.stdinn={}"], 1, 'did you mean "stdin"'),
         (["--no-such-flag"], 2, "No such option"),
         (["no-such-command"], 2, "No such command"),
+        (["orders.yaml"], 2, "use streamproc -c orders.yaml"),
     ],
 )
 def test_failures_have_a_status_and_a_cause(arguments, status, expected):
