@@ -136,7 +136,9 @@ class _Unpacker:
             case "lines":
                 if message.data.count(b"\n") >= settings.max_messages:
                     raise self._messages.exceeded()
-                yield map(message.with_data, message.data.split(b"\n"))
+                lines = message.data.split(b"\n")
+                is_json_lines = message.data.lstrip().startswith(b"{")
+                yield map(message.with_data, filter(bytes.strip, lines) if is_json_lines else lines)
             case "binary":
                 yield map(message.with_data, read_binary(message.data))
             case "zip":

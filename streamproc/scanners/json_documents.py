@@ -116,7 +116,7 @@ class _Reader:
         except json.DECODE_ERRORS as error:
             cause, _, offset = str(error).removesuffix(")").partition(" (byte ")
             cause = f"the document that starts on line {self._first_line} is not JSON ({cause})"
-            remedy = "mend it, or use the lines scanner to pass bad lines on"
+            remedy = "mend it, or read it as lines to pass the bad ones on"
             raise self._refusal(text, int(offset or 0), f"{cause}; {remedy}") from None
 
     def _refusal(self, text: bytes, offset: int, cause: str) -> FatalError:

@@ -44,6 +44,12 @@ def archived(kind, path):
     return through(b"one\ntwo", f"{{unarchive: {{format: lines}}}}, {archive}")
 
 
+def test_blank_lines_are_skipped_only_in_json_lines():
+    lines = "{unarchive: {format: lines}}"
+    assert through(b'\n{"a":1}\r\n\r\nbad\n{}\n', lines).payloads == [b'{"a":1}\r', b"bad", b"{}"]
+    assert through(b"a\n\n{}\n", lines).payloads == [b"a", b"", b"{}", b""]
+
+
 def test_other_programs_read_our_archives():
     long = "n" * 200
     with tarfile.open(fileobj=io.BytesIO(archived("tar", long + "${! content() }").payloads[0])) as tar:
