@@ -254,8 +254,8 @@ def test_state_that_nothing_uses_gives_a_warning():
 async def test_stop_in_an_outage_says_that_the_window_may_run_again(database, url):
     pipeline = embedded(url, PAUSE="300ms")
     running = asyncio.create_task(pipeline.run())
-    while statuses(database) != ["running"]:
-        await asyncio.sleep(0.02)
+    # A run is recorded before it reads, and a stop in between would leave it nothing to write.
+    await until(lambda: pipeline.context.tally.read)
     with database.server.down():
         pipeline.stop()
         with pytest.raises(api.FatalError, match="may run again"):
