@@ -1,12 +1,13 @@
 """Files of variables, in the dotenv format."""
 
+import os
 from pathlib import Path
 
 from streamproc.core.errors import FatalError, describe
 
 
-def read_env_file(path: Path) -> dict[str, str]:
-    """No error quotes the file, which may hold secrets."""
+def apply_env_file(path: Path) -> None:
+    """Set its variables in this process. No error quotes the file, which may hold secrets."""
     from dotenv.parser import parse_stream
 
     try:
@@ -22,7 +23,9 @@ def read_env_file(path: Path) -> dict[str, str]:
             text = line.original.string
             number = line.original.line + text.count("\n", 0, len(text) - len(text.lstrip()))
             raise _unreadable(path, f"line {number} is not NAME=value, or has an unclosed quote")
-    return {line.key: line.value for line in lines if line.key and line.value is not None}
+        if line.key and line.value is not None:
+            # As bytes, since the locale's encoding may not hold every character.
+            os.environb[line.key.encode()] = line.value.encode()
 
 
 def _unreadable(path: Path, reason: str) -> FatalError:

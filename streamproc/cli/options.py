@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import click
 
-from streamproc.cli.env_files import read_env_file
+from streamproc.cli.env_files import apply_env_file
 from streamproc.cli.paths import config_files
 from streamproc.config.loader import Loader
 from streamproc.config.model import Config, Logger
@@ -39,7 +39,7 @@ class Options:
         # An env file can add a policy, but cannot take away the one that the process was started with.
         inherited = os.environ.get("STREAMPROC_POLICY")
         for path in self.env_files:
-            os.environ.update(read_env_file(path))
+            apply_env_file(path)
         self.policies += map(Path, filter(None, [inherited, os.environ.get("STREAMPROC_POLICY")]))
         self.plugins += map(Path, filter(None, os.environ.get("STREAMPROC_PLUGINS", "").split(os.pathsep)))
         self.state = self.state or os.environ.get("STREAMPROC_STATE") or None

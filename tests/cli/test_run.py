@@ -99,10 +99,21 @@ def test_imports_only_what_the_config_names():
     assert not imported & {"aiohttp", "aiokafka", "jsonschema", "croniter", "re2", "sqlite3", "dotenv"}
 
 
-def test_env_file_that_cannot_be_parsed_is_named():
-    Path("vars.env").write_text("A=1\nB='open\n")
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"A=1\n\n\nB='open\n", "line 4"), (b"A=\0", "line 1"), ("A=1".encode("utf-16"), "it is not UTF-8")],
+)
+def test_env_file_that_cannot_be_parsed_is_named(content, cause):
+    Path("vars.env").write_bytes(content)
     done = streamproc("--env-file", "vars.env")
-    assert (done.returncode, "vars.env: line 2" in done.stderr) == (1, True)
+    assert (done.returncode, f"vars.env: {cause}" in done.stderr) == (1, True)
+
+
+def test_env_file_is_utf8_in_any_locale():
+    Path("vars.env").write_bytes("A=café".encode())
+    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = streamproc("blobl", "-e", "vars.env", 'root = env("A")', stdin=b"1", env=ascii_locale)
+    assert done.stdout == "café\n".encode()
 
 
 def test_signal_drains_stdin_behind_a_slow_processor_and_leaves_the_rest_unread():
