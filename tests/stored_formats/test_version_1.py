@@ -49,6 +49,11 @@ BUFFERED = """
         pre_processors:
           - mapping: root = if this.n == 2 {{ throw("flagged") }} else {{ content() }}
 """
+UNLABELLED = """
+    input: {scheduled: {every: 1m, max_runs: 1, input: {file: {paths: [in.jsonl], scanner: {json_documents: {}}}}}}
+    pipeline: {processors: [{condition: {all: [{field: n, op: ">", value: 0}]}}, {mapping: root.n = this.n}]}
+    output: {stream: {name: unlabelled, retention: 5200w}}
+"""
 CACHED = """
     input: {generate: {count: 1, interval: "", mapping: 'root = ["new"]'}}
     pipeline:
@@ -123,7 +128,7 @@ def test_a_cached_result_is_recalled():
 
 
 def test_streams_and_tables_are_read_and_a_window_is_replaced():
-    assert counts() == {"hosts": 1, "logs": 2, "rollups": 9}
+    assert counts() == {"hosts": 1, "logs": 2, "rollups": 9, "unlabelled": 1}
     assert select("logs") == [
         (datetime(2027, 1, 4, 8, 0, 0, 250_000), 1.0, "200", True, None),
         (datetime(2027, 1, 4, 9), 1.5, "slow", None, '{"a":[1]}'),
@@ -137,6 +142,12 @@ def test_streams_and_tables_are_read_and_a_window_is_replaced():
         """
     )
     assert column("rollups") == [*range(1, 9), 100]
+
+
+def test_a_schedule_without_a_label_still_owns_its_rows():
+    lines([{"n": 2}])
+    run(UNLABELLED)
+    assert column("unlabelled") == [2]
 
 
 def test_a_paused_pipeline_stays_paused(tmp_path):

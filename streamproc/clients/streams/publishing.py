@@ -10,6 +10,7 @@ from pathlib import Path
 
 from streamproc.clients.streams.appending import GROUP_BYTES
 from streamproc.clients.streams.threads import in_thread
+from streamproc.core.component import Component
 from streamproc.core.fields import Parsed, Settings
 from streamproc.core.run import Effect
 from streamproc.store.database import explained
@@ -78,7 +79,7 @@ def owner_key(*parts: object) -> str:
 def flow_of(config: Settings) -> object:
     """What a pipeline reads, does and writes, as plain data. It stands in for the label that a schedule lacks.
 
-    Its hash is stored with the rows, and covers the names of config classes: renaming one orphans those rows.
+    Its hash is stored with the rows, so it is part of the stored format.
     """
     return [_plain(getattr(config, part, None)) for part in _FLOW]
 
@@ -91,7 +92,7 @@ def _plain(value: object) -> object:
             default = field.default if field.default_factory is MISSING else field.default_factory()
             if (plain := _plain(getattr(value, field.name))) != _plain(default):
                 given[field.name] = plain
-        return [type(value).__name__, sorted(given.items())]
+        return [value.name if isinstance(value, Component) else "", sorted(given.items())]
     if isinstance(value, dict):
         return [[str(key), _plain(item)] for key, item in value.items()]
     if isinstance(value, list | tuple):
