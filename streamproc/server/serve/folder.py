@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from streamproc.core.log import Log
+from streamproc.store.folders import sync_folder
 
 LARGEST_CONFIG = 1024 * 1024
 ID_RULE = 'an id has up to 100 letters, digits, "_", "." and "-", and begins with a letter or digit'
@@ -97,16 +98,9 @@ class Folder:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-        self._sync()
+        sync_folder(self.path)
 
     def remove(self, stamp: Stamp) -> None:
         for name, *_ in stamp:
             (self.path / name).unlink(missing_ok=True)
-        self._sync()
-
-    def _sync(self) -> None:
-        descriptor = os.open(self.path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync_folder(self.path)

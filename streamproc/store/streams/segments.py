@@ -87,11 +87,3 @@ def write_rows(path: Path, rows: Rows) -> str:
         file.flush()
         os.fsync(file.fileno())
     return xxhash.xxh3_64_hexdigest(content)
-
-
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

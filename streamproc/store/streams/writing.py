@@ -14,11 +14,12 @@ from itertools import count
 from pathlib import Path
 
 from streamproc.store.database import explained
+from streamproc.store.folders import sync_folder
 from streamproc.store.streams.catalog import Catalog, Kind, Layout, Segment, Stretch, open_catalog
 from streamproc.store.streams.events import Events, survey
 from streamproc.store.streams.fields import TIMESTAMP, Fields
 from streamproc.store.streams.leases import Lease, exclusively, leases
-from streamproc.store.streams.segments import NOBODY, Rows, read_rows, rows_of, sync_folder, write_rows
+from streamproc.store.streams.segments import NOBODY, Rows, read_rows, rows_of, write_rows
 
 
 @dataclass(frozen=True)
