@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import date, tzinfo
 from typing import Annotated, Literal
 
+from streamproc.core.calendar_names import MONTHS, WEEKDAYS
 from streamproc.core.fields import Positive, Problem, Settings, Within
 from streamproc.core.values import NANOS
 from streamproc.schedule import words
@@ -121,14 +122,14 @@ class Recurrence(Settings):
     @property
     def _weekdays(self) -> list[int]:
         named = {name[:3].title() for name in self.weekdays or ()}
-        return [number for number, name in enumerate(words.WEEKDAYS) if name[:3] in named]
+        return [number for number, name in enumerate(WEEKDAYS) if name[:3] in named]
 
     def describe(self) -> str:
         rule = [
             words.every(self.interval, _UNITS[self.repeat]),
-            self.weekdays and f"on {words.listed(words.WEEKDAYS[day] for day in self._weekdays)}",
+            self.weekdays and f"on {words.listed(WEEKDAYS[day] for day in self._weekdays)}",
             self.day and f"on the {words.ordinal(self.day)}",
-            self.month and f"{'of' if self.day else 'in'} {words.MONTHS[self.month.number - 1]}",
+            self.month and f"{'of' if self.day else 'in'} {MONTHS[self.month.number - 1]}",
             self.at and f"at {words.time_of_day(self.at.nanos)}",
         ]
         parts = [

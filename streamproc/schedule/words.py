@@ -6,12 +6,6 @@ from streamproc.core.durations import format_duration
 from streamproc.core.values import NANOS
 from streamproc.schedule.zones import DAY, HOUR, MINUTE, WEEK
 
-# The standard library's names follow the locale.
-WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-MONTHS = (
-    *("January", "February", "March", "April", "May", "June"),
-    *("July", "August", "September", "October", "November", "December"),
-)
 _UNITS = {"week": WEEK, "day": DAY, "hour": HOUR, "minute": MINUTE, "second": NANOS}
 
 

@@ -10,10 +10,9 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from streamproc.bloblang.values import mismatch
+from streamproc.core.calendar_names import MONTHS, WEEKDAYS
 from streamproc.core.values import CYCLE_SECONDS, CYCLE_YEARS, NANOS, Timestamp, year_and_moment
 
-MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
-WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 DAY = 86400
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -6,9 +6,10 @@ from datetime import date, timedelta, timezone
 from functools import lru_cache, partial
 
 from streamproc.bloblang.times import reading, writing
-from streamproc.bloblang.times.instants import MONTHS, WEEKDAYS, Wall, fraction_nanos, read_rfc3339
+from streamproc.bloblang.times.instants import Wall, fraction_nanos, read_rfc3339
 from streamproc.bloblang.times.reading import Fields, Piece, Reader, hour_of_twelve, one_of
 from streamproc.bloblang.times.writing import Slot, Writer, offset_text
+from streamproc.core.calendar_names import MONTHS, WEEKDAYS
 from streamproc.core.values import Timestamp
 
 RFC3339 = "2006-01-02T15:04:05.999999999Z07:00"

@@ -7,9 +7,10 @@ from functools import lru_cache
 
 from streamproc.bloblang.errors import MappingError
 from streamproc.bloblang.times import reading, writing
-from streamproc.bloblang.times.instants import MONTHS, WEEKDAYS, Wall, fraction_nanos, from_calendar
+from streamproc.bloblang.times.instants import Wall, fraction_nanos, from_calendar
 from streamproc.bloblang.times.reading import Fields, Piece, Reader, hour_of_twelve, one_of
 from streamproc.bloblang.times.writing import Slot, Writer, offset_text
+from streamproc.core.calendar_names import MONTHS, WEEKDAYS
 from streamproc.core.values import Timestamp
 
 MAX_WIDTH = 1024

@@ -1,6 +1,6 @@
 """Grok's standard patterns, in RE2's syntax. They have the names, and capture the fields, that Bento's do."""
 
-from streamproc.bloblang.times.instants import MONTHS, WEEKDAYS
+from streamproc.core.calendar_names import MONTHS, WEEKDAYS
 
 _HEX = "[[:xdigit:]]"
 _OCTET = r"(?:25[0-5]|2[0-4]\d|[01]?\d?\d)"

@@ -3,7 +3,8 @@
 import re
 from datetime import UTC, tzinfo
 
-from streamproc.bloblang.times.instants import MONTHS, from_calendar, read_rfc3339
+from streamproc.bloblang.times.instants import from_calendar, read_rfc3339
+from streamproc.core.calendar_names import MONTHS
 from streamproc.plugin import Timestamp, Value
 
 _NIL = "-"
