@@ -13,11 +13,12 @@ from streamproc.bloblang.values import DELETED, NOTHING
 from streamproc.cli.flags import ENV_FILE, PATH, PLUGINS, POLICY, with_options
 from streamproc.cli.options import Options
 from streamproc.config.diagnostics import Report, Source
+from streamproc.config.loader import read_source
 from streamproc.core import json
 from streamproc.core.errors import FatalError, Undeliverable
 from streamproc.core.message import Message, NotJSON
 from streamproc.core.scope import Scope
-from streamproc.unittests.sources import compile_mapping, read_source
+from streamproc.unittests.sources import compile_mapping
 
 
 @click.command("blobl")
@@ -56,7 +57,7 @@ def command(options: Options, text: str | None, file: Path | None, raw: bool, pr
 
 def _compile(options: Options, text: str, file: Path | None) -> Mapping:
     registry, report = options.loader.registry, Report()
-    source = read_source(file, report) if file else Source("<mapping>", text)
+    source = read_source(file, str(file), report) if file else Source("<mapping>", text)
     with options.loader.policy.enforced():
         mapping = compile_mapping(source, file.parent if file else Path(), registry, report) if source else None
     for diagnostic in report.diagnostics:

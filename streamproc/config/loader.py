@@ -117,7 +117,8 @@ class Loader:
         return None if root is None else read_resource_file(root, path, site)
 
 
-def read_source(path: Path, what: str, report: Report) -> Source | None:
+def read_source(path: Path, what: str, report: Report, named_at: Span | None = None) -> Source | None:
+    """A problem is reported where the file was named, or else at the file itself."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -129,5 +130,5 @@ def read_source(path: Path, what: str, report: Report) -> Source | None:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         problem, hint = f"{what} is not UTF-8 text (line {line})", "save it with the encoding UTF-8"
-    report.error(Span(Source(str(path), "")), problem, hint)
+    report.error(named_at or Span(Source(str(path), "")), problem, hint)
     return None

@@ -1,4 +1,4 @@
-"""Reading files of YAML or Bloblang, with their problems placed in them."""
+"""Parsing files of YAML or Bloblang, with their problems placed in them."""
 
 from collections.abc import Mapping as Variables
 from pathlib import Path
@@ -7,25 +7,10 @@ from streamproc.bloblang import Mapping
 from streamproc.config.diagnostics import Report, Source, Span
 from streamproc.config.document import parse_document
 from streamproc.config.links import Links
-from streamproc.config.loader import MAX_BYTES
 from streamproc.config.nodes import Node, Scalar
 from streamproc.config.scalars import Language
 from streamproc.config.shape import Invalid, Site
-from streamproc.core.errors import describe
 from streamproc.core.registry import Registry
-
-
-def read_source(path: Path, report: Report, named_at: Span | None = None) -> Source | None:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise ValueError(f"it is larger than {MAX_BYTES // 2**20} MiB")
-        return Source(str(path), data.decode("utf-8-sig"))
-    except (OSError, ValueError) as error:
-        reason = describe(error).removeprefix(f"{path}: ")
-        report.error(named_at or Span(Source(str(path), "")), f"cannot read {path}: {reason}")
-        return None
 
 
 class _EmptyIfUnset(dict[str, str]):

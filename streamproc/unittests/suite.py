@@ -10,7 +10,7 @@ from pathlib import Path
 from streamproc.config.blocks import block_of
 from streamproc.config.diagnostics import Diagnostic, Report
 from streamproc.config.links import Links
-from streamproc.config.loader import Loader
+from streamproc.config.loader import Loader, read_source
 from streamproc.config.nodes import Entries, Items, Node, Scalar, is_null
 from streamproc.config.shape import Invalid, Site
 from streamproc.config.variables import Expansion
@@ -19,7 +19,7 @@ from streamproc.core.fields import Settings, walk
 from streamproc.core.policy import FILES
 from streamproc.unittests.addresses import children
 from streamproc.unittests.cases import Case
-from streamproc.unittests.sources import parse_leniently, read_source
+from streamproc.unittests.sources import parse_leniently
 from streamproc.unittests.targets import Target, read_target
 
 _SUFFIXES = ("_bento_test", "_benthos_test")
@@ -88,7 +88,7 @@ def read_tests(path: Path, loader: Loader, report: Report) -> list[Test]:
 
 def _definitions(path: Path, report: Report) -> list[Node]:
     only_tests = config_of(path) != path
-    source = read_source(path, report)
+    source = read_source(path, str(path), report)
     if source is None or not (only_tests or _MAY_HAVE_TESTS.search(source.text)):
         return []
     if (root := parse_leniently(source, {}, report)) is None:

@@ -10,6 +10,7 @@ from typing import cast
 from streamproc.config.blocks import block_of, shape_of
 from streamproc.config.diagnostics import Span
 from streamproc.config.links import Links
+from streamproc.config.loader import read_source
 from streamproc.config.model import Config
 from streamproc.config.nodes import Entries, Items, Node
 from streamproc.config.resource_files import apart_from, read_resource_file, with_resources
@@ -18,7 +19,7 @@ from streamproc.core.processor import Processor
 from streamproc.processors.mapping import MappingProcessor
 from streamproc.unittests.addresses import NotFound, Steps, children, locate, with_mock
 from streamproc.unittests.cases import Case
-from streamproc.unittests.sources import compile_mapping, parse_leniently, read_source
+from streamproc.unittests.sources import compile_mapping, parse_leniently
 
 _UNUSED_RESOURCES = ("input_resources", "output_resources")
 
@@ -56,7 +57,7 @@ def read_target(case: Case, node: Node, config: Path, resource_files: Sequence[P
 
 
 def _parse(path: Path, named_at: Span, site: Site) -> Node:
-    source = read_source(path, site.report, named_at)
+    source = read_source(path, str(path), site.report, named_at)
     if not (root := source and parse_leniently(source, os.environ, site.report)):
         raise Invalid
     return root
@@ -73,7 +74,7 @@ def _home_of(address: str, roots: dict[Path, Node]) -> Path:
 
 
 def _mapping_target(path: Path, named_at: Span, site: Site) -> Target:
-    source = read_source(path, site.report, named_at)
+    source = read_source(path, str(path), site.report, named_at)
     if not (mapping := source and compile_mapping(source, path.parent, site.registry, site.report)):
         raise Invalid
     return Target([MappingProcessor(mapping=mapping, place=str(path))], Config())

@@ -1,5 +1,7 @@
 """Grok's standard patterns, in RE2's syntax. They have the names, and capture the fields, that Bento's do."""
 
+from collections.abc import Iterable
+
 from streamproc.core.calendar_names import MONTHS, WEEKDAYS
 
 _HEX = "[[:xdigit:]]"
@@ -20,7 +22,7 @@ def _ipv6() -> str:
     return rf"(?:{'|'.join(forms)})(?:%[\w.-]+)?"
 
 
-def _whole_or_short(names: list[str]) -> str:
+def _whole_or_short(names: Iterable[str]) -> str:
     return "|".join(f"{name}|{name[:3]}" for name in names)
 
 
