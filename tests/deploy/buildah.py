@@ -58,6 +58,8 @@ class Container:
     def __init__(self, image, name):
         self._config, self._buildah, self._name = image.config, image.buildah, name
         [volume] = self._config["Volumes"]
+        # Buildah would lay an anonymous volume over the one that is mounted below.
+        self._buildah("config", f"--volume={volume}-", name)
         Path("etc").mkdir(exist_ok=True)
         if not Path("volume").exists():
             # Docker gives a new volume the owner and content of the folder that it covers.
