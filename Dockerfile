@@ -7,6 +7,7 @@ WORKDIR /source
 COPY deploy/requirements.txt ./
 RUN python3 -m venv /opt/streamproc && /opt/streamproc/bin/pip install --no-deps -r requirements.txt
 COPY pyproject.toml README.md LICENSE ./
+COPY config-schema/streamproc.schema.json config-schema/
 COPY streamproc streamproc
 COPY plugins plugins
 # More extras, separated by commas, and more for pip to install, separated by spaces.
