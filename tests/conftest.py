@@ -3,6 +3,12 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.kafka import kafka, mock
+from tests.support.postgres import postgres, postgres_server
+
+# Only here: each module that imported one of these would start a server of its own.
+__all__ = ["kafka", "mock", "postgres", "postgres_server"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,

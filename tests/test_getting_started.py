@@ -10,8 +10,8 @@ from pathlib import Path
 import aiohttp
 
 from tests.support.http import serve, until
-from tests.support.kafka import apache_kafka, kafka, unique  # noqa: F401
-from tests.support.postgres import PASSWORD, postgres, postgres_server  # noqa: F401
+from tests.support.kafka import apache_kafka, unique
+from tests.support.postgres import PASSWORD
 from tests.support.running import ROOT, Run, free_port, on_virtual_time, started, streamproc, write_config
 from tests.support.virtual_time import START, VirtualClock
 
@@ -55,7 +55,7 @@ def test_first_pipeline_prints_what_the_page_shows():
 
 
 @apache_kafka
-def test_each_drain_adds_what_is_new_to_the_file_of_its_hour(kafka):  # noqa: F811
+def test_each_drain_adds_what_is_new_to_the_file_of_its_hour(kafka):
     topic = kafka.topic(2, retention_ms=-1)
     names = {"localhost:9092": kafka.address, "[events]": f"[{topic}]", "group: archive": f"group: {unique('archive')}"}
     write_config(placed(DRAIN, names))
@@ -79,7 +79,7 @@ def page_of_orders(seen):
     return json.dumps({"orders": [{"id": n, "total": 9.5} for n in ids[:25]], "next": ids[25] if ids[25:] else None})
 
 
-def test_polling_misses_no_row_across_a_stop_and_a_kill(postgres, monkeypatch):  # noqa: F811
+def test_polling_misses_no_row_across_a_stop_and_a_kill(postgres, monkeypatch):
     monkeypatch.setenv("DB_PASSWORD", PASSWORD)
     # The first run is set in the past, so that the real command has minutes to catch up on.
     minute = datetime.now(UTC).replace(second=0, microsecond=0) - timedelta(minutes=5)

@@ -1,7 +1,6 @@
 """What a mapping makes of one document, here and in the Bento that `BENTO_BIN` names."""
 
 import json
-import os
 import subprocess
 
 import pytest
@@ -10,13 +9,13 @@ from streamproc.bloblang import Mapping, MappingError
 from streamproc.core.errors import TextError
 from streamproc.core.message import Message
 from streamproc.core.scope import Scope
-from tests.support.formats import needs_bento
+from tests.support.bento import BENTO, needs_bento
 
 FAILS, DELETED = "<fails>", "<deleted>"
 
 
 def bento(*arguments, stdin=""):
-    command = [os.environ["BENTO_BIN"], *arguments]
+    command = [BENTO, *arguments]
     return subprocess.run(command, input=stdin, capture_output=True, encoding="utf-8", errors="replace", timeout=120)
 
 

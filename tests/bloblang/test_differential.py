@@ -17,7 +17,7 @@ from streamproc.core.message import Message
 from streamproc.core.scope import Scope
 from tests.bloblang.generated import Generator, repeatable
 from tests.bloblang.results import bento
-from tests.support.formats import needs_bento
+from tests.support.bento import needs_bento
 
 pytestmark = needs_bento
 

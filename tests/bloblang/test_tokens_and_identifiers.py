@@ -9,7 +9,7 @@ from streamproc.core.message import Message
 from streamproc.core.scope import Scope
 from streamproc.core.values import NANOS, Timestamp
 from tests.bloblang.results import bentos
-from tests.support.formats import needs_bento
+from tests.support.bento import needs_bento
 
 SECONDS = 1_800_000_000
 

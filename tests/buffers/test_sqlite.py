@@ -2,7 +2,6 @@ import sqlite3
 from contextlib import closing
 from datetime import timedelta, timezone
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -11,7 +10,7 @@ from streamproc.core.chunk import Chunk
 from streamproc.core.message import Failure, Message
 from streamproc.core.values import Timestamp
 from streamproc.store.backlog import Backlog, open_backlog
-from tests.support.running import free_port, run, started, streamproc, wait_until, write_config
+from tests.support.running import DIRECT, free_port, run, started, streamproc, wait_until, write_config
 
 BUFFER = "buffer: {sqlite: {path: data/b.db}}\n"
 NOTHING_NEW = "input: {numbers: {count: 0}}\n" + BUFFER
@@ -102,7 +101,7 @@ def test_what_was_answered_survives_sigkill_and_a_second_process_is_refused():
     with log.open("w") as errors, started("-c", serving, stderr=errors):
         wait_until(lambda: "receiving at" in log.read_text())
         for number in range(20):
-            with build_opener(ProxyHandler({})).open(f"http://{address}/", b"%d" % number) as response:
+            with DIRECT.open(f"http://{address}/", b"%d" % number) as response:
                 assert response.status == 200
         second = streamproc("-c", draining)
         assert (second.returncode, "in use by another pipeline" in second.stderr) == (1, True)

@@ -8,10 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.kafka import mock, unique
+from tests.support.kafka import unique
 from tests.support.running import started, write_config
-
-__all__ = ["mock"]
 
 COLOUR = re.compile(r"\x1b\[[\d;]*m")
 ERASE = "\r\x1b[K"

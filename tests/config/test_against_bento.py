@@ -1,12 +1,10 @@
 """What a Bento binary says of its own config, held against ours."""
 
 import json
-import os
 import subprocess
 import tomllib
 
 import jsonschema
-import pytest
 import yaml
 
 from scripts.component_pages import inner_block
@@ -16,13 +14,12 @@ from streamproc.config.loader import Loader
 from streamproc.config.model import Config
 from streamproc.config.schema import config_schema
 from streamproc.core.registry import KINDS, Registry
+from tests.support.bento import BENTO, bento_running, needs_bento
 from tests.support.running import REGISTRY, ROOT, load, write_config
-
-needs_bento = pytest.mark.skipif("BENTO_BIN" not in os.environ, reason="BENTO_BIN does not name a Bento binary")
 
 
 def ask_bento(*arguments):
-    return subprocess.run([os.environ["BENTO_BIN"], *arguments], check=True, capture_output=True, text=True).stdout
+    return subprocess.run([BENTO, *arguments], check=True, capture_output=True, text=True).stdout
 
 
 def bentos_fields():
@@ -69,7 +66,7 @@ def test_field_with_a_default_in_bento_is_required_only_if_bento_cannot_start_wi
     write_config('syntax = "proto3"; package a; message B {}', "b.proto")
     for processor in without.values():
         path = write_config(f"{{http: {{enabled: false}}, pipeline: {{processors: [{processor}]}}}}")
-        command = [os.environ["BENTO_BIN"], "--chilled", "-c", path]
+        command = bento_running(path, "--chilled")
         done = subprocess.run(command, input="", capture_output=True, text=True, timeout=60)
         assert "failed to init processor" in done.stdout + done.stderr
 

@@ -3,13 +3,12 @@
 import os
 import shutil
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
 
 import pytest
 from packaging.utils import canonicalize_name
 
 from tests.deploy.buildah import Buildah
-from tests.support.running import ROOT, wait_until, write_config
+from tests.support.running import DIRECT, ROOT, wait_until, write_config
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -37,7 +36,7 @@ def container(image):
 
 def get(container, path):
     try:
-        with build_opener(ProxyHandler({})).open(f"http://{container.address}{path}", timeout=10) as answer:
+        with DIRECT.open(f"http://{container.address}{path}", timeout=10) as answer:
             return answer.read().decode()
     except OSError:
         return ""

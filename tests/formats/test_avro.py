@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from streamproc.clients.formats.avro_reading import read
 from streamproc.clients.formats.avro_schema import AvroSchema, Style
 from streamproc.clients.formats.avro_writing import write, zigzag
+from tests.support.bento import needs_bento
 from tests.support.formats import (
     FLAGGED,
     bentos_results,
     error_of,
     in_both,
-    needs_bento,
     our_results,
     parsed,
     problems_in,

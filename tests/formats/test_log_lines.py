@@ -7,12 +7,12 @@ from hypothesis.strategies import ip_addresses
 
 from streamproc.clients.formats.grok import Expression
 from streamproc.clients.formats.grok_patterns import STANDARD
+from tests.support.bento import needs_bento
 from tests.support.formats import (
     FLAGGED,
     bentos_results,
     error_of,
     in_both,
-    needs_bento,
     our_results,
     parsed,
     problems_in,

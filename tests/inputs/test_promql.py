@@ -3,12 +3,11 @@ import subprocess
 import time
 from datetime import UTC, datetime
 from urllib.error import URLError
-from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
 from tests.support.http import serve
-from tests.support.running import ROOT, Run, free_port, problems, streamproc, wait_until, write_config
+from tests.support.running import DIRECT, ROOT, Run, free_port, problems, streamproc, wait_until, write_config
 from tests.support.servers import program, serving
 
 pytestmark = pytest.mark.xdist_group("promql")
@@ -23,7 +22,7 @@ def at(seconds):
 
 def is_ready(url):
     try:
-        with build_opener(ProxyHandler({})).open(f"{url}/-/ready"):
+        with DIRECT.open(f"{url}/-/ready"):
             return True
     except URLError:
         return False

@@ -1,4 +1,3 @@
-import os
 import subprocess
 from collections import Counter
 from itertools import groupby
@@ -9,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamproc.clients.kafka.partitioners import fnv1a, murmur2
+from tests.support.bento import bento_running, needs_bento
 from tests.support.kafka import apache_kafka
 from tests.support.running import Run, write_config
 
@@ -40,7 +40,7 @@ def test_fnv1a_is_the_magnitude_of_the_signed_hash():
 
 
 @apache_kafka
-@pytest.mark.skipif("BENTO_BIN" not in os.environ, reason="BENTO_BIN does not name a Bento binary")
+@needs_bento
 @pytest.mark.parametrize(
     ("spelling", "fields"),
     [
@@ -54,8 +54,8 @@ async def test_a_key_lands_on_the_partition_that_bento_gives_it(kafka, spelling,
     # With a power of two, the two ways of making a hash positive would agree too often.
     topic = kafka.topic(7)
     config = KEYS + output(spelling, kafka, topic, "key: '${! content() }', " + fields)
-    path = write_config(config + "http: {enabled: false}\n")
-    subprocess.run([os.environ["BENTO_BIN"], "-c", path], check=True, capture_output=True, timeout=60)
+    path = write_config(config)
+    subprocess.run(bento_running(path), check=True, capture_output=True, timeout=60)
     await Run.of(config).finish()
     placed = Counter((record.key(), record.partition()) for record in kafka.consume(topic))
     assert len(placed) == 300

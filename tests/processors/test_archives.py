@@ -14,7 +14,8 @@ import pytest
 import yaml
 
 from streamproc.core.compression import Algorithm, compress
-from tests.support.formats import bentos_results, needs_bento
+from tests.support.bento import needs_bento
+from tests.support.formats import bentos_results
 from tests.support.running import ROOT, run, streamproc
 
 FILE = "input: {file: {paths: [data], scanner: {to_the_end: {}}}}\n"

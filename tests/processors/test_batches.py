@@ -1,14 +1,13 @@
 """The processors that reshape batches. With `BENTO_BIN`, Bento is held to the same table."""
 
 import json
-import os
 import subprocess
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.formats import needs_bento
+from tests.support.bento import bento_running, needs_bento
 from tests.support.running import problems, run, write_config
 
 # A flagged message ends with "!", and metadata follows its payload after "@".
@@ -116,7 +115,7 @@ def test_batches(payloads, processors, expected):
 @pytest.mark.parametrize(("payloads", "processors", "expected"), CASES, ids=[case[1] for case in CASES])
 def test_bento_agrees(payloads, processors, expected):
     path = write_config(config(payloads, processors) + "    http: {enabled: false}\n        logger: {level: none}")
-    done = subprocess.run([os.environ["BENTO_BIN"], "-c", path], capture_output=True, check=True, timeout=60)
+    done = subprocess.run(bento_running(path), capture_output=True, check=True, timeout=60)
     assert list(map(json.loads, done.stdout.splitlines())) == expected
 
 

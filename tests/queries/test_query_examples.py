@@ -1,10 +1,9 @@
 """The examples of scheduled queries in configs/, as written."""
 
 import json
-import urllib.request
 from contextlib import suppress
 
-from tests.support.running import ROOT, free_port, run, started, streamproc, wait_until
+from tests.support.running import DIRECT, ROOT, free_port, run, started, streamproc, wait_until
 
 
 def example(name):
@@ -24,8 +23,7 @@ def test_an_event_that_was_answered_is_in_the_stream():
     event = {"_timestamp": "2027-01-04T09:00:00Z", "service": "shop", "ms": 120}
 
     def post():
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with suppress(OSError), direct.open(f"http://{address}/logs", json.dumps(event).encode()) as reply:
+        with suppress(OSError), DIRECT.open(f"http://{address}/logs", json.dumps(event).encode()) as reply:
             return reply.status
 
     with started("-c", ROOT / "configs/query-ingest.yaml", "-s", f"input.http_server.address={address}"):

@@ -1,12 +1,12 @@
 """The components that use caches and rate limits."""
 
 import json
-import os
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from tests.support.bento import bento_running, needs_bento
 from tests.support.running import problems, run, streamproc, write_config
 
 CACHES = {"memory": "memory: {}", "lru": "lru: {}", "ttlru": "ttlru: {}", "file": "file: {directory: kept}"}
@@ -172,11 +172,8 @@ def test_results(processors, expected, cache):
 
 
 def bento(path):
-    done = subprocess.run([os.environ["BENTO_BIN"], "-c", path], capture_output=True, text=True, timeout=30, check=True)
+    done = subprocess.run(bento_running(path), capture_output=True, text=True, timeout=30, check=True)
     return list(map(json.loads, done.stdout.splitlines()))
-
-
-needs_bento = pytest.mark.skipif("BENTO_BIN" not in os.environ, reason="BENTO_BIN is not set")
 
 
 @needs_bento

@@ -18,7 +18,7 @@ from streamproc.store.postgres import schedules
 from streamproc.store.postgres.schedules import open_shared_state, recent_shared_runs
 from streamproc.store.postgres.url import StateUrl
 from streamproc.store.schedules import LockLost, Position, RunRecord
-from tests.support.postgres import PASSWORD, postgres, postgres_server  # noqa: F401
+from tests.support.postgres import PASSWORD
 from tests.support.running import free_port, started, streamproc, wait_until, write_config
 
 CONFIG = """
@@ -39,7 +39,7 @@ DAY = ["--from", "2020-01-01", "--to", "2020-01-02"]
 
 
 @pytest.fixture
-def database(postgres):  # noqa: F811
+def database(postgres):
     return postgres
 
 

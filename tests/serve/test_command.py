@@ -11,7 +11,7 @@ import pytest
 
 from tests.serve.hosting import IDLE, VIEWER, hosting
 from tests.support.http import Certificates
-from tests.support.postgres import PASSWORD, Postgres, postgres, postgres_server  # noqa: F401
+from tests.support.postgres import PASSWORD, Postgres
 from tests.support.running import ROOT, streamproc, wait_until
 
 HELD = """
@@ -128,7 +128,7 @@ def test_the_general_config_plugins_and_workers_apply(tmp_path):
         assert host.stop() == 0
 
 
-def test_replicas_share_their_schedules_and_runs_through_state(tmp_path, postgres):  # noqa: F811
+def test_replicas_share_their_schedules_and_runs_through_state(tmp_path, postgres):
     files = {"pipelines/yearly.yaml": YEARLY}
     with hosting(tmp_path / "one", "--state", postgres.dsn, files=files) as one:
         one.until("yearly", sent=1)

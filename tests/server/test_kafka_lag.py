@@ -1,9 +1,7 @@
 import asyncio
 
-from tests.support.kafka import mock, unique
+from tests.support.kafka import unique
 from tests.support.monitoring import of, service
-
-__all__ = ["mock"]
 
 
 async def test_lag_is_scraped_by_partition(mock):

@@ -1,6 +1,5 @@
 import asyncio
 import json
-import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -13,6 +12,7 @@ import pytest
 from streamproc.engine.job import Job
 from streamproc.server import registry
 from streamproc.server.exporting import scrape
+from tests.support.bento import bento_running, needs_bento
 from tests.support.http import serve, until
 from tests.support.monitoring import TO_FILE, of, samples, service, written
 from tests.support.running import Run, free_port, on_virtual_time, problems, run, started, wait_until, write_config
@@ -135,7 +135,7 @@ def test_the_mapping_renames_drops_and_merges():
     }
 
 
-@pytest.mark.skipif("BENTO_BIN" not in os.environ, reason="BENTO_BIN is not set")
+@needs_bento
 @pytest.mark.parametrize("metrics", [TO_FILE, MAPPING], ids=["plain", "mapped"])
 def test_names_labels_and_counts_are_bentos(metrics):
     def comparable():
@@ -150,7 +150,7 @@ def test_names_labels_and_counts_are_bentos(metrics):
     config = BUSY.replace("pipeline:", "pipeline:\n  threads: 1") + metrics
     config = config.replace("seen.total", "seen").replace("processor_received", "input_received")
     # Left to itself, Bento listens on every address.
-    bento = [os.environ["BENTO_BIN"], "--set", "http.enabled=false", "-c", write_config(config)]
+    bento = bento_running(write_config(config))
     subprocess.run(bento, check=True, capture_output=True)
     bentos = comparable()
     run(config)

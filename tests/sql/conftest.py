@@ -3,8 +3,6 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.postgres import postgres, postgres_server  # noqa: F401
-
 
 class Sqlite:
     driver = "sqlite"

@@ -13,7 +13,6 @@ from pathlib import Path
 import pytest
 
 from tests.serve.hosting import hosting
-from tests.support.postgres import postgres, postgres_server  # noqa: F401
 from tests.support.running import run, streamproc, write_config
 from tests.support.stored import DATA, column, counts, lines, select
 from tests.support.virtual_time import START, VirtualClock
@@ -157,7 +156,7 @@ def test_a_paused_pipeline_stays_paused(tmp_path):
         assert host.ok("GET", "/streams/resting")["state"] == "paused"
 
 
-def test_replicas_go_on_after_the_last_window_in_postgresql(postgres):  # noqa: F811
+def test_replicas_go_on_after_the_last_window_in_postgresql(postgres):
     postgres.sql(Path("postgresql.sql").read_text())
     done = streamproc("-c", write_config(windows("1s", 2)), "--state", postgres.dsn)
     ends = [each["window_end"] for each in history("--state", postgres.dsn)]

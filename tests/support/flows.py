@@ -1,13 +1,13 @@
 """What a list of processors makes of some lines, here and in the Bento that `BENTO_BIN` names."""
 
 import json
-import os
 import subprocess
 import textwrap
 from pathlib import Path
 
 import yaml
 
+from tests.support.bento import BENTO, bento_running
 from tests.support.running import run
 
 _ONE_LINE_A_BATCH = """
@@ -38,10 +38,10 @@ def only_here(processors, lines="1 2 3", batch=3):
 def as_in_bento(processors, lines="1 2 3", batch=3):
     """`only_here`, which must also be what Bento gives."""
     ours = only_here(processors, lines, batch)
-    if "BENTO_BIN" in os.environ:
-        config = _config(processors, lines, batch) | {"http": {"enabled": False}, "logger": {"level": "OFF"}}
+    if BENTO:
+        config = _config(processors, lines, batch) | {"logger": {"level": "OFF"}}
         Path("bento.yaml").write_text(json.dumps(config))
-        command = [os.environ["BENTO_BIN"], "-c", "bento.yaml"]
+        command = bento_running("bento.yaml")
         theirs = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
         assert ours == theirs.splitlines()
     return ours

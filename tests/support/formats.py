@@ -1,17 +1,16 @@
 """Payloads through a list of processors, here and in Bento."""
 
 import json
-import os
 import subprocess
 from base64 import b64decode, b64encode
 from pathlib import Path
 
 import pytest
 
+from tests.support.bento import bento_running, needs_bento
 from tests.support.running import Run, problems, write_config
 
 FLAGGED = "<flagged>"
-needs_bento = pytest.mark.skipif("BENTO_BIN" not in os.environ, reason="BENTO_BIN does not name a Bento binary")
 
 
 def _config(processors, payloads):
@@ -43,8 +42,8 @@ async def our_results(processors, payloads):
 
 async def bentos_results(processors, payloads):
     report = {"mapping": 'root = [errored(), content().encode("base64")]'}
-    config = _config([*processors, report], payloads) | {"http": {"enabled": False}, "logger": {"level": "fatal"}}
-    command = [os.environ["BENTO_BIN"], "-c", write_config(json.dumps(config), "bento.yaml")]
+    config = _config([*processors, report], payloads) | {"logger": {"level": "fatal"}}
+    command = bento_running(write_config(json.dumps(config), "bento.yaml"))
     lines = subprocess.run(command, capture_output=True, check=True, timeout=60).stdout.splitlines()
     return [FLAGGED if flagged else b64decode(data) for flagged, data in map(json.loads, lines)]
 

@@ -1,6 +1,6 @@
 """Brokers for tests, and confluent-kafka as the client that they are checked with.
 
-Import the fixtures by name. `mock` is librdkafka's mock cluster, which needs nothing else. `kafka` is Apache Kafka,
+The fixture `mock` is librdkafka's mock cluster, which needs nothing else. `kafka` is Apache Kafka,
 which needs Java and Maven; mark its tests with `apache_kafka`, so that one worker starts it once.
 """
 

@@ -1,4 +1,4 @@
-"""Debian's PostgreSQL on loopback. Import both fixtures: `postgres` is an empty database on `postgres_server`."""
+"""Debian's PostgreSQL on loopback. The fixture `postgres` is an empty database on `postgres_server`."""
 
 import itertools
 import os

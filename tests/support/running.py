@@ -11,6 +11,7 @@ import time
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
@@ -25,6 +26,8 @@ SHARED = ROOT.parent / "shared"
 REGISTRY = Registry([Path(__file__).with_name("probes.py")])
 Record = sys.modules[REGISTRY.find("output", "collect").__module__].Record
 COMMAND = [sys.executable, "-m", "streamproc"]
+DIRECT = build_opener(ProxyHandler({}))
+"""Makes HTTP requests, whatever proxy the environment names."""
 
 
 def load(text, env=None, overrides=()):

@@ -10,14 +10,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from urllib.error import URLError
-from urllib.request import ProxyHandler, build_opener
 
 import pytest
 import yaml
 
 from streamproc import loads
 from streamproc.server.standalone import StandaloneJob
-from tests.support.running import Record, Run, free_port, problems, started, wait_until, write_config
+from tests.support.running import DIRECT, Record, Run, free_port, problems, started, wait_until, write_config
 
 HAZARDS = Path(__file__).with_name("hazards.py")
 
@@ -197,7 +196,7 @@ def test_each_sender_gets_its_own_reply_through_the_workers():
         """
 
     def ask(number):
-        with suppress(URLError), build_opener(ProxyHandler({})).open(url, b"%d" % number, timeout=30) as response:
+        with suppress(URLError), DIRECT.open(url, b"%d" % number, timeout=30) as response:
             return int(response.read())
 
     url = f"http://127.0.0.1:{port}/post"

@@ -1,3 +1,0 @@
-from tests.support.kafka import kafka, mock
-
-__all__ = ["kafka", "mock"]
