@@ -11,8 +11,9 @@ BASE_TAR ?= build/debian.tar
 demo: $(VENV)/.installed
 	@$(BIN)/streamproc -c configs/demo.yaml
 
+# Three workers keep two cores busy, since many tests wait for a server.
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 3 $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
