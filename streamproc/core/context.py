@@ -1,12 +1,13 @@
 """What a component is given when it opens."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self, TypeVar, cast
 
 from streamproc.core.activity import Activity
 from streamproc.core.backoff import growing_delays
+from streamproc.core.chunk import Chunk
 from streamproc.core.component import Component
 from streamproc.core.errors import FatalError, Undeliverable, describe
 from streamproc.core.fields import Secret, Settings
@@ -107,6 +108,15 @@ class Context(Scope):
         self.metrics.counter("processor_error").record()
         self.log.error(f"{processor.name} failed: {describe(error)}")
         return message.with_error(Failure(describe(error), processor.name, processor.label, processor.place))
+
+    def flag_each(self, chunk: Chunk, errors: Mapping[int, Exception]) -> Chunk:
+        """`flag` the messages at these indexes."""
+        if not errors:
+            return chunk
+        messages = list(chunk.messages)
+        for index in sorted(errors):
+            messages[index] = self.flag(messages[index], errors[index])
+        return chunk.with_messages(messages)
 
     def count_failed_connection(self) -> None:
         self.metrics.counter(f"{self.component.kind}_connection_failed").record()

@@ -60,12 +60,7 @@ class Branch(NestingProcessor, BranchSettings, name="branch", stateless=True):
 
 
 def flagged(chunk: Chunk, reasons: Reasons, context: Context) -> Chunk:
-    if not reasons:
-        return chunk
-    messages = list(chunk.messages)
-    for index in sorted(reasons):
-        messages[index] = context.flag(messages[index], ValueError(reasons[index]))
-    return chunk.with_messages(messages)
+    return context.flag_each(chunk, {index: ValueError(reason) for index, reason in reasons.items()})
 
 
 @dataclass

@@ -2,7 +2,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import ClassVar
 
-from streamproc.plugin import Chunk, Context, Mapping, Message, Processor, Step, Value, each_in_batch
+from streamproc.plugin import Chunk, Context, Mapping, Processor, Step, Value, each_in_batch
 
 
 class MappingProcessor(Processor, name="mapping", stateless=True):
@@ -32,12 +32,6 @@ class MappingProcessor(Processor, name="mapping", stateless=True):
                 results.append(bodies[index])
                 sources.append(index)
                 start = index + 1
-            chunk = chunk.with_bodies(results, sources)
-            if not errors:
-                return chunk
-            messages: list[Message] = list(chunk.messages)
-            for index, error in errors.items():
-                messages[index] = context.flag(messages[index], error)
-            return chunk.with_messages(messages)
+            return context.flag_each(chunk.with_bodies(results, sources), errors)
 
         yield step

@@ -47,10 +47,6 @@ def each_document(context: Context, transform: Callable[[Value], Outcome]) -> St
                 errors[len(results)], result = error, NOTHING
             results.append(body if result is NOTHING else json.encode(result) if type(result) is str else result)
             sources.append(source)
-        chunk = chunk.with_bodies(results, sources)
-        if not errors:
-            return chunk
-        messages = enumerate(chunk.messages)
-        return chunk.with_messages([context.flag(each, errors[i]) if i in errors else each for i, each in messages])
+        return context.flag_each(chunk.with_bodies(results, sources), errors)
 
     return step

@@ -48,9 +48,7 @@ class _Querying:
         messages = list(chunk.messages)
         for position, rows in work.rows.items():
             messages[position] = messages[position].with_value(rows)
-        for position, error in work.failures.items():
-            messages[position] = self._context.flag(messages[position], error)
-        return chunk.with_messages(messages)
+        return self._context.flag_each(chunk.with_messages(messages), work.failures)
 
     async def _run(self, work: Work) -> None:
         clock = self._context.clock
