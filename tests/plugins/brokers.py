@@ -43,8 +43,9 @@ class NatsServer(Broker):
 class Mosquitto(Broker):
     def configure(self, settings):
         self.url = f"tcp://127.0.0.1:{self.port}"
+        # A queue limit of 0 means none, but with it Mosquitto 2.0.11 hangs up after each message that it refuses.
         Path("mosquitto.conf").write_text(
-            f"user {getpass.getuser()}\npersistence true\nmax_queued_messages 0\nallow_anonymous true\n"
+            f"user {getpass.getuser()}\npersistence true\nmax_queued_messages 1000000\nallow_anonymous true\n"
             f"listener {self.port} 127.0.0.1\n{settings}\n"
         )
         return [program("mosquitto"), "-c", "mosquitto.conf"]
